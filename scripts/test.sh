@@ -6,6 +6,7 @@ With no mode: the linters, the C tests and the Python tests.
   --quick      the C tests, and the Python tests that are not marked slow
   --gpu        the C and Python tests; fails when there is no GPU
   --published  download the published models, and compare Lamna with diffusers on them
+  --long       the tests that take too long for CI: soaks, whole sweeps, other systems
   --sanitize   the C tests under AddressSanitizer and UndefinedBehaviorSanitizer, and
                the embedding test under ThreadSanitizer
   --lint       clang-format, clang-tidy, ruff, mypy, shellcheck and deno"
@@ -103,7 +104,7 @@ run_tests() {
     local mode=all
     [[ ${1---} == -- ]] || { mode=$1 && shift; }
     [[ $mode == -h || $mode == --help ]] && echo "$test_usage" && return
-    [[ $mode =~ ^(all|--(quick|gpu|published|sanitize|lint))$ && ${1---} == -- ]] ||
+    [[ $mode =~ ^(all|--(quick|gpu|published|long|sanitize|lint))$ && ${1---} == -- ]] ||
         die "$test_usage" 2
     shift || true
 
@@ -119,6 +120,7 @@ run_tests() {
     --quick) test_c "$build"; test_python -m "not slow" "$@" ;;
     --gpu) offer_nvidia; test_c "$build"; test_python --gpu "$@" ;;
     --published) offer_nvidia; test_python --published -m published "$@" ;;
+    --long) test_python --long -m long "$@" ;;
     --sanitize) test_c "$build-sanitize"; stage ThreadSanitizer check_threads ;;
     --lint) lint ;;
     esac

@@ -17,6 +17,7 @@ HOST_DRIVERS = ("ref", "cpu")
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="fail when there is no GPU")
     parser.addoption("--full", action="store_true", help="run full-size models on the CPU")
+    parser.addoption("--long", action="store_true", help="run what takes too long for CI")
     parser.addoption("--published", action="store_true", help="download the published models")
 
 
@@ -28,6 +29,8 @@ def pytest_sessionstart(session):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("full") and not item.config.getoption("--full"):
         pytest.skip("runs a full-size model for minutes; pass --full")
+    if item.get_closest_marker("long") and not item.config.getoption("--long"):
+        pytest.skip("takes too long for CI; run `./lamna test --long`")
     if item.get_closest_marker("published") and not item.config.getoption("--published"):
         pytest.skip("downloads a published model; run `./lamna test --published`")
     if item.get_closest_marker("gpu") and not gpus():
