@@ -1,10 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
-project(lamna VERSION 0.1.0 LANGUAGES C)
+project(lamna VERSION 0.1.0 LANGUAGES C DESCRIPTION "Stable Diffusion and Llama chat in one C program")
 
 option(LAMNA_CPU "Build the CPU back end" ON)
 option(LAMNA_CUDA "Build the CUDA back end (needs nothing until it runs)" ON)
 option(LAMNA_VULKAN "Build the Vulkan back end (needs Vulkan's headers)" ON)
-option(LAMNA_TESTS "Build the tests (needs cmocka)" ${PROJECT_IS_TOP_LEVEL})
+option(LAMNA_PROGRAM "Build the program, with its studio and server" ${PROJECT_IS_TOP_LEVEL})
+option(LAMNA_INSTALL "Build the shared library, and install" ${PROJECT_IS_TOP_LEVEL})
+option(LAMNA_WERROR "Take warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+include(CMakeDependentOption)
+cmake_dependent_option(LAMNA_TESTS "Build the tests (needs cmocka)" ${PROJECT_IS_TOP_LEVEL}
+                       LAMNA_PROGRAM OFF)
 set(LAMNA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -15,8 +20,10 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Werror
-                    -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    $<$<BOOL:${LAMNA_WERROR}>:-Werror> -Wno-missing-field-initializers)
+# For a parent project that names no build type.
+add_compile_options($<$<CONFIG:>:-O2>)
 add_compile_definitions(_GNU_SOURCE)
 if(LAMNA_SANITIZE)
   add_compile_options(-g -fsanitize=${LAMNA_SANITIZE} -fno-sanitize-recover=all)
@@ -26,7 +33,8 @@ endif()
 include(cmake/embed.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
+# The engine's libraries. Those of the program alone are further down.
+set(lamna_needs
   jansson
   libcrypto
   libcurl
@@ -40,6 +48,7 @@ pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET
   libwebpmux
   libxxhash
   libzip)
+pkg_check_modules(LAMNA_NEEDS REQUIRED IMPORTED_TARGET ${lamna_needs})
 
 # Adds the C files of the named folders under src/ to a target.
 function(lamna_add_folders target)
@@ -49,19 +58,19 @@ function(lamna_add_folders target)
   endforeach()
 endfunction()
 
-add_library(lamna)
-add_library(lamna::lamna ALIAS lamna)
+add_library(lamna STATIC)
 lamna_add_folders(lamna base graph target compile kernels device device/ref runtime weights weights/hub
-                  text image models pipeline studio)
-target_include_directories(lamna PUBLIC include PRIVATE src)
+                  text image models pipeline)
+target_include_directories(lamna PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                 PRIVATE src)
 target_compile_definitions(lamna PRIVATE LAMNA_VERSION="${PROJECT_VERSION}"
                                          LAMNA_SAMPLE_FOLDER="${PROJECT_SOURCE_DIR}/data/sample")
-target_link_libraries(lamna PRIVATE PkgConfig::DEPENDENCIES Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(lamna PRIVATE PkgConfig::LAMNA_NEEDS Threads::Threads m ${CMAKE_DL_LIBS})
 lamna_embed(lamna lamna_architectures src/weights/architectures.json)
 lamna_embed(lamna lamna_clip_vocab data/sample/tokenizer/vocab.json)
 lamna_embed(lamna lamna_clip_merges data/sample/tokenizer/merges.txt)
 
-if(LAMNA_CPU AND EXISTS ${PROJECT_SOURCE_DIR}/cmake/cpu.cmake)
+if(LAMNA_CPU)
   include(cmake/cpu.cmake)
   target_compile_definitions(lamna PRIVATE LAMNA_HAS_CPU)
 endif()
@@ -83,18 +92,33 @@ if(LAMNA_CUDA)
   target_compile_definitions(lamna PRIVATE LAMNA_HAS_CUDA)
 endif()
 
-# A program that links the library and may include its private headers.
+include(cmake/shared.cmake)
+add_library(lamna::static ALIAS lamna)
+add_library(lamna::shared ALIAS lamna_shared)
+if(BUILD_SHARED_LIBS)
+  add_library(lamna::lamna ALIAS lamna_shared)
+else()
+  add_library(lamna::lamna ALIAS lamna)
+endif()
+
+# A program that links the engine and the studio, and may include their private headers.
 function(lamna_program name)
   add_executable(${name} ${ARGN})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(${name} PRIVATE lamna PkgConfig::DEPENDENCIES Threads::Threads m)
+  target_link_libraries(${name} PRIVATE lamna_studio)
 endfunction()
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli)
+if(LAMNA_PROGRAM)
+  pkg_check_modules(LAMNA_PROGRAM_NEEDS REQUIRED IMPORTED_TARGET
+    libmicrohttpd)
+
+  add_library(lamna_studio STATIC)
+  lamna_add_folders(lamna_studio studio)
+  target_include_directories(lamna_studio PUBLIC src)
+  target_link_libraries(lamna_studio PUBLIC lamna PkgConfig::LAMNA_NEEDS
+                                            PkgConfig::LAMNA_PROGRAM_NEEDS Threads::Threads m)
+
   lamna_program(lamna-cli)
   lamna_add_folders(lamna-cli server cli)
-  pkg_check_modules(HTTP REQUIRED IMPORTED_TARGET libmicrohttpd)
-  target_link_libraries(lamna-cli PRIVATE PkgConfig::HTTP)
   file(GLOB page CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
   foreach(file IN LISTS page)
     cmake_path(GET file FILENAME name)

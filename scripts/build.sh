@@ -1,7 +1,7 @@
 # Builds into $build.
 
 # All that the program is made from. A folder's time changes when a file joins or leaves it.
-build_inputs=("$root"/{CMakeLists.txt,cmake,data,include,src})
+build_inputs=("$root"/{CMakeLists.txt,cmake,data,include,src,web})
 # Holds the checkout's path, and bears the time at which the last good build started.
 build_stamp=$build/launcher.stamp
 

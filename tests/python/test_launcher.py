@@ -30,7 +30,7 @@ class Checkout:
         self.nvidia = folder / "cache" / "nvidia"
         shutil.copytree(root / "scripts", self.path / "scripts")
         shutil.copy(root / "lamna", self.path)
-        for name in ("cmake", "data", "include", "src"):
+        for name in ("cmake", "data", "include", "src", "web"):
             (self.path / name).mkdir()
         (self.path / "CMakeLists.txt").write_text(PROJECT)
         (self.path / "src" / "main.c").write_text(PROGRAM)

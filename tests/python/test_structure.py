@@ -72,7 +72,7 @@ def test_the_layer_rule_refuses(source, include):
 
 
 def symbols(build, option):
-    command = ["nm", "--extern-only", "--just-symbols", option, build / "liblamna.a"]
+    command = ["nm", "--extern-only", "--just-symbols", option, *build.glob("liblamna*.a")]
     names = set(subprocess.check_output(command, text=True).split())
     assert names
     return names
