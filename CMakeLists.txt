@@ -117,7 +117,14 @@ if(LAMNA_PROGRAM)
   target_link_libraries(lamna_studio PUBLIC lamna PkgConfig::LAMNA_NEEDS
                                             PkgConfig::LAMNA_PROGRAM_NEEDS Threads::Threads m)
 
+  # The op table, for `lamna devices --check` and the tests.
+  add_library(lamna_check STATIC)
+  lamna_add_folders(lamna_check check)
+  target_include_directories(lamna_check PRIVATE src)
+  target_link_libraries(lamna_check PUBLIC lamna)
+
   lamna_program(lamna-cli)
+  target_link_libraries(lamna-cli PRIVATE lamna_check)
   lamna_add_folders(lamna-cli server cli)
   file(GLOB page CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
   foreach(file IN LISTS page)

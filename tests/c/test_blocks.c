@@ -1,9 +1,9 @@
 // Quantising, on the host and as weights load. That the layouts are GGUF's is tested against the
 // gguf package, in tests/python/test_chat_models.py.
 #include "base/blocks.h"
+#include "check/trial.h"
 #include "graph/cache.h"
 #include "support/test.h"
-#include "support/trial.h"
 
 #include <math.h>
 

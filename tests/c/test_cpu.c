@@ -1,5 +1,5 @@
 // What the CPU back end promises beyond the right answers, which test_ops.c checks.
-#include "support/op_cases.h"
+#include "check/op_cases.h"
 #include "support/test.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // The CUDA back end beyond the op table: its kernels compile for each generation of card, which
 // needs NVRTC but no GPU, and on Hopper every schedule gives the right answer.
 #include "base/system.h"
-#include "support/op_cases.h"
+#include "check/op_cases.h"
 #include "support/test.h"
 
 #include "device/cuda/cuda.h"

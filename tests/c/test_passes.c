@@ -1,6 +1,6 @@
 // The compiler's passes change no result, never overlap live memory, and really do their jobs.
-#include "support/guards.h"
-#include "support/op_cases.h"
+#include "check/guards.h"
+#include "check/op_cases.h"
 #include "support/random_graph.h"
 #include "support/test.h"
 

@@ -81,6 +81,15 @@ def test_the_sample_on_lavapipe_in_small_blocks_of_memory(lavapipe):
     assert psnr(drawn.pixels, wanted.pixels) > 45
 
 
+def test_checking_a_device_reports_what_passed(lamna):
+    only = ["--only", "conv 1x1", "--only=-bf16"]
+    printed = lamna("devices", "--check", "--device", "cpu", *only).stdout
+    assert re.search(r"^lamna \S+ on .* => cpu://0$", printed, re.M)
+    assert "8 passed, 0 failed, 0 skipped" in printed
+    assert "no case has" in lamna("devices", "--check", "--only", "nothing", status=2).stderr
+    assert "go with --check" in lamna("devices", "--device", "cpu", status=2).stderr
+
+
 def test_software_vulkan_is_not_the_default(lamna, lavapipe):
     arguments = ["bench", "turbo-step", "--model", "sample", "--runs", 1]
     result = lamna(*arguments, env=lavapipe | {"CUDA_VISIBLE_DEVICES": "-1"})

@@ -8,7 +8,7 @@ import pytest
 # A folder includes only those before it. "lamna" is the public headers.
 ENGINE = "lamna base graph target compile kernels device runtime weights text image models pipeline"
 PROGRAMS = "studio cluster server cli"
-LAYERS = ENGINE.split() + PROGRAMS.split()
+LAYERS = [*ENGINE.split(), "check", *PROGRAMS.split()]
 SYSTEM_HEADER = re.compile(
     r"(sys|linux|net|netinet|arpa|mach)/.*"
     r"|(dirent|dlfcn|fcntl|ftw|glob|grp|netdb|poll|pthread|pwd|sched|semaphore|spawn|termios"
@@ -34,6 +34,8 @@ def fault(source, include):
         return None
     if LAYERS.index(other) > LAYERS.index(layer):
         return f"{other}/ is a later layer"
+    if header == "check/check.h":
+        return None
     if layer in PROGRAMS.split() and other not in ["lamna", "base", *PROGRAMS.split()]:
         return "programs reach the engine through its public headers"
     if other == "device" and layer != "device" and header.count("/") > 1:

@@ -2,6 +2,6 @@
 // contractions and attention over inputs of every stage, with shared, repeated and dead values.
 #pragma once
 
-#include "support/trial.h"
+#include "check/trial.h"
 
 void random_graph(trial *t);

@@ -1,6 +1,6 @@
-#include "support/trial.h"
+#include "check/trial.h"
 
-#include "support/guards.h"
+#include "check/guards.h"
 
 #include <math.h>
 #include <stdatomic.h>

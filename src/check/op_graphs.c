@@ -1,4 +1,4 @@
-#include "support/op_cases.h"
+#include "check/op_cases.h"
 
 #include <math.h>
 

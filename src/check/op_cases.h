@@ -2,7 +2,7 @@
 // op_graphs.c writes the graphs as a model would.
 #pragma once
 
-#include "support/trial.h"
+#include "check/trial.h"
 
 // What a case adds to its op.
 enum {

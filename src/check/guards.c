@@ -1,4 +1,4 @@
-#include "support/guards.h"
+#include "check/guards.h"
 
 #include "base/thread.h"
 

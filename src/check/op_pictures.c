@@ -1,7 +1,7 @@
 // The graphs of the op table's rows for pictures and exact arithmetic.
+#include "check/op_cases.h"
 #include "graph/picture.h"
 #include "image/ops.h"
-#include "support/op_cases.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 // The graphs of the op cases that language models need.
+#include "check/op_cases.h"
 #include "graph/cache.h"
-#include "support/op_cases.h"
 
 #include <math.h>
 
