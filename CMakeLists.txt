@@ -88,7 +88,7 @@ if(LAMNA_VULKAN)
 endif()
 
 if(LAMNA_CUDA)
-  lamna_add_folders(lamna device/cuda)
+  lamna_add_folders(lamna device/gpu device/cuda)
   target_compile_definitions(lamna PRIVATE LAMNA_HAS_CUDA)
 endif()
 

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     const problem *problem;
     lamna_schedule schedule;
-    lamna_cuda_kernel kernel; // held, so that it is compiled once and in parallel
+    lamna_gpu_kernel kernel; // held, so that it is compiled once and in parallel
 } candidate;
 
 static lamna_error error;
@@ -85,7 +85,7 @@ static void read_line(char *line) {
 }
 
 static void list_candidates(const problem *p) {
-    const lamna_target *target = &cuda->base.target;
+    const lamna_target *target = &cuda->gpu.base.target;
     const lamna_shape result = p->dispatches[0].result.layout.shape;
     const int64_t rows = lamna_shape_count(result) / lamna_shape_dim(result, -1);
     const int64_t outputs = p->operands[0][LAMNA_W].layout.shape.dims[0];
@@ -106,22 +106,23 @@ static void list_candidates(const problem *p) {
 
 static void compile(void *context, size_t index) {
     candidate *c = &((candidate *)context)[index];
-    lamna_print_wgmma(c->problem->dispatches, &cuda->base.target, c->schedule, &c->kernel.printed);
-    (void)lamna_cuda_kernel_load(lamna_cuda_enter(&cuda->base), &c->kernel, NULL, false, NULL);
+    lamna_print_wgmma(c->problem->dispatches, &cuda->gpu.base.target, c->schedule,
+                      &c->kernel.printed);
+    (void)lamna_gpu_kernel_load(lamna_gpu_enter(&cuda->gpu.base), &c->kernel, NULL, false, NULL);
 }
 
 // In microseconds; with no schedule, by the library.
 static double measure(const problem *p, const lamna_schedule *schedule) {
     const lamna_program program = {LAMNA_STAGE_LOAD, p->dispatches, COPIES};
     if (!schedule && p->dispatches[0].attributes.gated) return 0;
-    cuda->base.target.schedule = schedule;
-    cuda->base.target.has_wgmma = schedule != NULL;
+    cuda->gpu.base.target.schedule = schedule;
+    cuda->gpu.base.target.has_wgmma = schedule != NULL;
     lamna_exec *exec;
     double seconds[COPIES];
-    check(lamna_cuda_prepare(&cuda->base, &program, NULL, &exec, &error) &&
-          lamna_cuda_bind(exec, regions, &error) && lamna_cuda_time(exec, seconds, &error));
-    lamna_cuda_discard(exec);
-    cuda->base.target.schedule = NULL;
+    check(lamna_gpu_prepare(&cuda->gpu.base, &program, NULL, &exec, &error) &&
+          lamna_gpu_bind(exec, regions, &error) && lamna_gpu_time(exec, seconds, &error));
+    lamna_gpu_discard(exec);
+    cuda->gpu.base.target.schedule = NULL;
     return seconds[0] * 1e6;
 }
 
@@ -138,11 +139,11 @@ int main(int argc, char **argv) {
     lamna_device *device;
     FILE *log = argc > 1 ? fopen(argv[1], "we") : NULL;
     check(lamna_device_open("cuda", &device, &error));
-    cuda = lamna_cuda_enter(device);
+    cuda = (lamna_cuda *)lamna_gpu_enter(device);
     for (int i = X; i < REGIONS; i++)
         check(device->backend->alloc(device, REGION_BYTES, &regions[i], &error) &&
-              lamna_cuda_upload(device, &(lamna_upload){regions[i], REGION_BYTES, fill_random}, 1,
-                                &error));
+              lamna_gpu_upload(device, &(lamna_upload){regions[i], REGION_BYTES, fill_random}, 1,
+                               &error));
     for (char line[512]; fgets(line, sizeof line, stdin);) read_line(line);
     for (size_t i = 0; i < problems.count; i++) list_candidates(problems.items[i]);
     lamna_parallel(candidates.count, 0, compile, candidates.items);

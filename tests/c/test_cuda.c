@@ -39,7 +39,7 @@ static void compile_dispatch(const lamna_dispatch *dispatch, const lamna_target 
     }
     for (size_t i = 0; i < LAMNA_COUNT(kernels) && kernels[i].name; i++) {
         lamna_buffer cubin = {0};
-        assert_ok(lamna_cuda_compile(&kernels[i], target, &cubin, &err), &err);
+        assert_ok(lamna_gpu_compile(&lamna_cuda_driver, &kernels[i], target, &cubin, &err), &err);
         assert_memory_equal(cubin.data, "\177ELF", 4);
         assert_in_range(kernels[i].shared_bytes, 0, target->shared_bytes);
         lamna_buffer_release(&cubin);

@@ -2,18 +2,14 @@
 
 #include "base/file.h"
 #include "base/system.h"
-#include "base/thread.h"
+#include "device/cuda/cuda.h"
 
 #include <string.h>
 
 lamna_nvidia_api lamna_nv;
 
-typedef struct {
-    const char *name;
-    void *slot;
-} symbol;
-
 #define SYMBOL(name, suffix, ...) {#name #suffix, &lamna_nv.name},
+#define CALL(name, cuda, hip, ...) {#cuda, &lamna_nv.calls.name},
 
 static const char fetch_remedy[] =
     "run `./lamna fetch-nvidia` to get it from NVIDIA's packages, or add its folder to "
@@ -22,24 +18,25 @@ static const char fetch_remedy[] =
 static const struct {
     const char *title;
     const char *files[2]; // for CUDA 13, and for CUDA 12
-    const symbol *symbols;
+    const lamna_symbol *symbols;
     const char *remedy;
 } libraries[] = {
     [LAMNA_DRIVER] = {"NVIDIA's driver",
                       {"libcuda.so.1", "libcuda.so.1"},
-                      (const symbol[]){LAMNA_DRIVER_FUNCTIONS(SYMBOL){0}},
+                      (const lamna_symbol[]){LAMNA_DRIVER_FUNCTIONS(SYMBOL)
+                                                 LAMNA_GPU_CALLS(CALL){0}},
                       "on a machine with an NVIDIA GPU, install version 525 or later"},
     [LAMNA_NVRTC] = {"NVRTC",
                      {"libnvrtc.so.13", "libnvrtc.so.12"},
-                     (const symbol[]){LAMNA_NVRTC_FUNCTIONS(SYMBOL){0}},
+                     (const lamna_symbol[]){LAMNA_COMPILER_CALLS(CALL){0}},
                      fetch_remedy},
     [LAMNA_CUBLAS] = {"cuBLAS",
                       {"libcublasLt.so.13", "libcublasLt.so.12"},
-                      (const symbol[]){LAMNA_CUBLAS_FUNCTIONS(SYMBOL){0}},
+                      (const lamna_symbol[]){LAMNA_CUBLAS_FUNCTIONS(SYMBOL){0}},
                       fetch_remedy},
     [LAMNA_CUDNN] = {"cuDNN 9",
                      {"libcudnn.so.9", "libcudnn.so.9"},
-                     (const symbol[]){LAMNA_CUDNN_FUNCTIONS(SYMBOL){0}},
+                     (const lamna_symbol[]){LAMNA_CUDNN_FUNCTIONS(SYMBOL){0}},
                      fetch_remedy},
 };
 
@@ -80,10 +77,10 @@ static bool load(lamna_nvidia_library which, lamna_error *err) {
     const char *title = libraries[which].title, *remedy = libraries[which].remedy;
     void *library = open_library(which);
     if (!library) return lamna_fail(err, LAMNA_UNAVAILABLE, "%s is missing; %s", title, remedy);
-    for (const symbol *s = libraries[which].symbols; s->name; s++)
-        if (!lamna_library_find(library, s->name, s->slot))
-            return lamna_fail(err, LAMNA_UNAVAILABLE, "%s is too old (it lacks %s); %s", title,
-                              s->name, remedy);
+    const char *lacking = lamna_symbols_find(library, libraries[which].symbols);
+    if (lacking)
+        return lamna_fail(err, LAMNA_UNAVAILABLE, "%s is too old (it lacks %s); %s", title, lacking,
+                          remedy);
     if (which != LAMNA_DRIVER) return true;
 
     if (lamna_cu_check(lamna_nv.cuInit(0), "starting NVIDIA's driver", err) &&
@@ -104,28 +101,4 @@ bool lamna_nvidia_load(lamna_nvidia_library library, lamna_error *err) {
     tried[library] = true;
     lamna_lock_leave(&lock);
     return lamna_error_pass(err, &outcomes[library]);
-}
-
-bool lamna_cu_check(int result, const char *doing, lamna_error *err) {
-    enum {
-        OUT_OF_MEMORY = 2,
-        BAD_MEMORY_CHIP = 214,
-        BAD_ADDRESS = 700,
-        TIMED_OUT = 702,
-        FIRST_FAULT = 714,
-        LAST_FAULT = 719
-    };
-    if (result == 0) return true;
-    if (result == OUT_OF_MEMORY)
-        return lamna_fail(err, LAMNA_NO_MEMORY,
-                          "%s: the GPU is out of memory; ask for a smaller size or batch, or close "
-                          "other programs that use it",
-                          doing);
-    const char *text = NULL;
-    (void)lamna_nv.cuGetErrorString(result, &text);
-    // A fault in a kernel, or in the card, ruins the context for the rest of the process.
-    const bool lost = result == BAD_MEMORY_CHIP || result == BAD_ADDRESS || result == TIMED_OUT ||
-                      (result >= FIRST_FAULT && result <= LAST_FAULT);
-    return lamna_fail(err, lost ? LAMNA_DEVICE_LOST : LAMNA_DEVICE, "%s: %s (CUDA error %d)", doing,
-                      text ? text : "failed", result);
 }

@@ -4,9 +4,7 @@
 #pragma once
 
 #include "base/error.h"
-
-#include <stddef.h>
-#include <stdint.h>
+#include "device/gpu/calls.h"
 
 typedef struct {
     int id;
@@ -48,33 +46,6 @@ typedef struct {
     F(cuDevicePrimaryCtxRetain, , void **, int)                                                    \
     F(cuDevicePrimaryCtxRelease, _v2, int)                                                         \
     F(cuCtxSetCurrent, , void *)                                                                   \
-    F(cuMemGetInfo, _v2, size_t *, size_t *)                                                       \
-    F(cuMemAlloc, _v2, uint64_t *, size_t)                                                         \
-    F(cuMemFree, _v2, uint64_t)                                                                    \
-    F(cuMemHostAlloc, , void **, size_t, unsigned)                                                 \
-    F(cuMemFreeHost, , void *)                                                                     \
-    F(cuMemsetD8Async, , uint64_t, unsigned char, size_t, void *)                                  \
-    F(cuMemcpyHtoDAsync, _v2, uint64_t, const void *, size_t, void *)                              \
-    F(cuMemcpyDtoHAsync, _v2, void *, uint64_t, size_t, void *)                                    \
-    F(cuMemcpyDtoDAsync, _v2, uint64_t, uint64_t, size_t, void *)                                  \
-    F(cuStreamCreate, , void **, unsigned)                                                         \
-    F(cuStreamDestroy, _v2, void *)                                                                \
-    F(cuStreamSynchronize, , void *)                                                               \
-    F(cuStreamBeginCapture, _v2, void *, int)                                                      \
-    F(cuStreamEndCapture, , void *, void **)                                                       \
-    F(cuEventCreate, , void **, unsigned)                                                          \
-    F(cuEventDestroy, _v2, void *)                                                                 \
-    F(cuEventRecord, , void *, void *)                                                             \
-    F(cuEventQuery, , void *)                                                                      \
-    F(cuEventSynchronize, , void *)                                                                \
-    F(cuEventElapsedTime, , float *, void *, void *)                                               \
-    F(cuGraphInstantiateWithFlags, , void **, void *, unsigned long long)                          \
-    F(cuGraphLaunch, , void *, void *)                                                             \
-    F(cuGraphDestroy, , void *)                                                                    \
-    F(cuGraphExecDestroy, , void *)                                                                \
-    F(cuModuleLoadData, , void **, const void *)                                                   \
-    F(cuModuleUnload, , void *)                                                                    \
-    F(cuModuleGetFunction, , void **, void *, const char *)                                        \
     F(cuFuncSetAttribute, , void *, int, int)                                                      \
     F(cuLaunchKernelEx, , const lamna_cu_launch *, void *, void **, void **)                       \
     F(cuTensorMapEncodeTiled, , lamna_cu_tensor_map *, int, uint32_t, uint64_t, const uint64_t *,  \
@@ -82,17 +53,6 @@ typedef struct {
     F(cuTensorMapEncodeIm2col, , lamna_cu_tensor_map *, int, uint32_t, uint64_t, const uint64_t *, \
       const uint64_t *, const int *, const int *, uint32_t, uint32_t, const uint32_t *, int, int,  \
       int, int)
-
-#define LAMNA_NVRTC_FUNCTIONS(F)                                                                   \
-    F(nvrtcVersion, , int *, int *)                                                                \
-    F(nvrtcCreateProgram, , void **, const char *, const char *, int, const char *const *,         \
-      const char *const *)                                                                         \
-    F(nvrtcCompileProgram, , void *, int, const char *const *)                                     \
-    F(nvrtcGetProgramLogSize, , void *, size_t *)                                                  \
-    F(nvrtcGetProgramLog, , void *, char *)                                                        \
-    F(nvrtcGetCUBINSize, , void *, size_t *)                                                       \
-    F(nvrtcGetCUBIN, , void *, char *)                                                             \
-    F(nvrtcDestroyProgram, , void **)
 
 #define LAMNA_CUBLAS_FUNCTIONS(F)                                                                  \
     F(cublasLtCreate, , void **)                                                                   \
@@ -128,7 +88,7 @@ typedef struct {
 
 typedef struct {
     LAMNA_DRIVER_FUNCTIONS(LAMNA_DECLARE)
-    LAMNA_NVRTC_FUNCTIONS(LAMNA_DECLARE)
+    lamna_gpu_calls calls; // those that HIP has too
     LAMNA_CUBLAS_FUNCTIONS(LAMNA_DECLARE)
     LAMNA_CUDNN_FUNCTIONS(LAMNA_DECLARE)
     int driver_version; // 1000 * major + 10 * minor
@@ -140,6 +100,3 @@ typedef enum { LAMNA_DRIVER, LAMNA_NVRTC, LAMNA_CUBLAS, LAMNA_CUDNN } lamna_nvid
 
 // Fills that library's part of lamna_nv, once. Fails with LAMNA_UNAVAILABLE and the remedy.
 bool lamna_nvidia_load(lamna_nvidia_library library, lamna_error *err);
-
-// Turns a driver call's result into an error that says what was being done.
-bool lamna_cu_check(int result, const char *doing, lamna_error *err);

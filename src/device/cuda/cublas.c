@@ -37,10 +37,10 @@ static bool check(int status, lamna_error *err) {
 }
 
 static int handle_of(lamna_cuda *cuda, void **handle) {
-    lamna_lock_enter(&cuda->lock);
+    lamna_lock_enter(&cuda->gpu.lock);
     int status = cuda->cublas ? 0 : lamna_nv.cublasLtCreate(&cuda->cublas);
     *handle = cuda->cublas;
-    lamna_lock_leave(&cuda->lock);
+    lamna_lock_leave(&cuda->gpu.lock);
     return status;
 }
 
@@ -98,7 +98,7 @@ static int queue_product(lamna_cuda *cuda, const product *p, float scale, lamna_
     return lamna_nv.cublasLtMatmul(cuda->cublas, p->operation, &scale, w, p->layouts[0], x,
                                    p->layouts[1], &(float){addend ? 1 : 0}, addend ? addend : y,
                                    p->layouts[2], y, p->layouts[2], p->choice.algorithm,
-                                   cuda->workspace, MOST_WORKSPACE, cuda->stream);
+                                   cuda->gpu.workspace, MOST_WORKSPACE, cuda->gpu.stream);
 }
 
 static void release_product(product *p) {
@@ -111,19 +111,20 @@ static void release_product(product *p) {
 
 static matrix rows_of(const lamna_operand *operand) {
     matrix m = {operand->dtype, .width = lamna_shape_dim(operand->layout.shape, -1),
-                .alignment = lamna_cuda_alignment(operand)};
+                .alignment = lamna_gpu_alignment(operand)};
     m.rows = lamna_shape_count(operand->layout.shape) / m.width;
     lamna_layout_rows(&operand->layout, &m.pitch);
     return m;
 }
 
-static bool queue_matmul(lamna_cuda_call *call, const lamna_cuda_method *method, lamna_error *err) {
+static bool queue_matmul(lamna_gpu_call *call, const lamna_gpu_method *method, lamna_error *err) {
     const uint64_t *at = call->arguments.operands;
     const bool whole = !lamna_cuda_needs_finish(call->dispatch);
     int status = whole && at[LAMNA_BIAS] ? set_bias(method->state, at[LAMNA_BIAS]) : 0;
     if (!status)
-        status = queue_product(call->cuda, method->state, call->arguments.scale, at[LAMNA_W],
-                               at[LAMNA_X], whole ? at[LAMNA_RESIDUAL] : 0, call->arguments.result);
+        status = queue_product((lamna_cuda *)call->gpu, method->state, call->arguments.scale,
+                               at[LAMNA_W], at[LAMNA_X], whole ? at[LAMNA_RESIDUAL] : 0,
+                               call->arguments.result);
     return check(status, err) && lamna_cuda_queue_finish(call, method, err);
 }
 
@@ -132,21 +133,21 @@ static void release_matmul(void *state) {
     lamna_free(state);
 }
 
-bool lamna_cuda_matmul(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_cuda_method *method,
+bool lamna_cuda_matmul(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
                        lamna_error *err) {
     const lamna_operand *operands = dispatch->operands, *bias = &operands[LAMNA_BIAS];
     if (!lamna_cuda_check_libraries(cuda, err)) return false;
     if (dispatch->attributes.gated) return lamna_fail(err, LAMNA_UNSUPPORTED, "cuBLAS cannot gate");
     product *p = lamna_alloc(1, sizeof *p, err);
     if (!p) return false;
-    *method = (lamna_cuda_method){queue_matmul, release_matmul, p, .engine = "cuBLAS"};
+    *method = (lamna_gpu_method){queue_matmul, release_matmul, p, .engine = "cuBLAS"};
 
     const bool whole = !lamna_cuda_needs_finish(dispatch);
     matrix wxy[] = {rows_of(&operands[LAMNA_W]), rows_of(&operands[LAMNA_X]),
                     rows_of(&dispatch->result)};
     for (int i = LAMNA_BIAS; i <= LAMNA_RESIDUAL; i++)
-        wxy[2].alignment = LAMNA_MIN(wxy[2].alignment, lamna_cuda_alignment(&operands[i]));
-    const lamna_address stand_in = cuda->workspace + lamna_cuda_alignment(bias);
+        wxy[2].alignment = LAMNA_MIN(wxy[2].alignment, lamna_gpu_alignment(&operands[i]));
+    const lamna_address stand_in = cuda->gpu.workspace + lamna_gpu_alignment(bias);
     return check(plan_product(cuda, p, wxy, 1, true, whole && bias->region ? stand_in : 0), err) &&
            (whole || lamna_cuda_print_finish(cuda, dispatch, method, err));
 }
@@ -159,7 +160,7 @@ typedef struct {
     product products[2][2];      // logits and values: of a whole block, and of the last
 } blocked;
 
-static bool queue_block(lamna_cuda_call *call, const lamna_cuda_method *method, int64_t batch,
+static bool queue_block(lamna_gpu_call *call, const lamna_gpu_method *method, int64_t batch,
                         int64_t head, int64_t first, lamna_error *err) {
     const blocked *b = method->state;
     const lamna_dispatch *dispatch = call->dispatch;
@@ -175,25 +176,25 @@ static bool queue_block(lamna_cuda_call *call, const lamna_cuda_method *method, 
         at[i] = (i < 3 ? call->arguments.operands[i] : call->arguments.result) +
                 (uint64_t)(element * size);
     }
-    const lamna_address logits = call->cuda->workspace + MOST_WORKSPACE;
+    const lamna_address logits = call->gpu->workspace + MOST_WORKSPACE;
     const lamna_address weights =
         logits + (uint64_t)(b->block * b->heads * b->pitch) * sizeof(float);
 
-    lamna_cuda_call softmax = {call->cuda, dispatch, {weights, .operands = {logits}}, true};
-    lamna_cuda_kernel kernel = method->kernels[0];
+    lamna_gpu_call softmax = {call->gpu, dispatch, {weights, .operands = {logits}}, true};
+    lamna_gpu_kernel kernel = method->kernels[0];
     kernel.printed.grid[0] = (uint32_t)rows;
     kernel.printed.grid[1] = (uint32_t)b->heads;
     kernel.printed.numbers[0] = (int32_t)first;
-    return check(queue_product(call->cuda, &products[0], call->arguments.scale, at[1], at[0], 0,
-                               logits),
+    return check(queue_product((lamna_cuda *)call->gpu, &products[0], call->arguments.scale, at[1],
+                               at[0], 0, logits),
                  err) &&
            lamna_cuda_launch(&softmax, &kernel, NULL, 0, err) &&
-           check(queue_product(call->cuda, &products[1], 1.0F / LAMNA_SOFTMAX_LIFT, at[2], weights,
-                               0, at[3]),
+           check(queue_product((lamna_cuda *)call->gpu, &products[1], 1.0F / LAMNA_SOFTMAX_LIFT,
+                               at[2], weights, 0, at[3]),
                  err);
 }
 
-static bool queue_attention(lamna_cuda_call *call, const lamna_cuda_method *method,
+static bool queue_attention(lamna_gpu_call *call, const lamna_gpu_method *method,
                             lamna_error *err) {
     const blocked *b = method->state;
     const int64_t *dims = call->dispatch->result.layout.shape.dims;
@@ -217,7 +218,7 @@ static matrix heads_of(const lamna_operand *operand, int64_t rows) {
     anywhere.layout.offset |= layout->strides[0] | layout->strides[1] | layout->strides[2];
     return (matrix){operand->dtype,        rows,
                     layout->shape.dims[3], layout->strides[1],
-                    layout->strides[2],    lamna_cuda_alignment(&anywhere)};
+                    layout->strides[2],    lamna_gpu_alignment(&anywhere)};
 }
 
 static int plan_block(lamna_cuda *cuda, const lamna_dispatch *dispatch, const blocked *b,
@@ -237,20 +238,20 @@ static int plan_block(lamna_cuda *cuda, const lamna_dispatch *dispatch, const bl
 }
 
 bool lamna_cuda_blocked_attention(lamna_cuda *cuda, const lamna_dispatch *dispatch,
-                                  lamna_cuda_method *method, lamna_error *err) {
+                                  lamna_gpu_method *method, lamna_error *err) {
     const int64_t queries = dispatch->result.layout.shape.dims[1];
     const int64_t heads = dispatch->result.layout.shape.dims[2];
     const int64_t pitch = lamna_ceil_div(dispatch->operands[1].layout.shape.dims[1], 8) * 8;
     const size_t element = sizeof(float) + lamna_dtype_size(dispatch->result.dtype);
     const int64_t room =
-        (int64_t)((cuda->base.target.workspace_bytes - MOST_WORKSPACE) / element) / pitch;
+        (int64_t)((cuda->gpu.base.target.workspace_bytes - MOST_WORKSPACE) / element) / pitch;
     if (!lamna_cuda_check_libraries(cuda, err)) return false;
     if (room == 0) return lamna_fail(err, LAMNA_NO_MEMORY, "too many keys; ask for a smaller size");
 
     blocked *b = lamna_alloc(1, sizeof *b, err);
     if (!b) return false;
     *method =
-        (lamna_cuda_method){queue_attention, release_attention, b, .engine = "cuBLAS in blocks"};
+        (lamna_gpu_method){queue_attention, release_attention, b, .engine = "cuBLAS in blocks"};
     b->pitch = pitch;
     b->heads = heads <= UINT16_MAX && room / heads >= LAMNA_MIN(queries, 256) ? heads : 1;
     b->block = lamna_ceil_div(queries, lamna_ceil_div(queries, room / b->heads));

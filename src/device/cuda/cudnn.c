@@ -111,7 +111,7 @@ static void *tensor(builder *b, const lamna_operand *operand, const int axes[4],
     set(b, t, TENSOR_DIMS, AS_INT64, 4, dims);
     set(b, t, TENSOR_STRIDES, AS_INT64, 4, strides);
     set(b, t, TENSOR_ID, AS_INT64, 1, &id);
-    set(b, t, TENSOR_ALIGNMENT, AS_INT64, 1, &(int64_t){lamna_cuda_alignment(operand)});
+    set(b, t, TENSOR_ALIGNMENT, AS_INT64, 1, &(int64_t){lamna_gpu_alignment(operand)});
     if (id == ID_SCALE) set(b, t, TENSOR_BY_VALUE, AS_BOOL, 1, &(bool){true});
     if (id >= ID_VIRTUAL)
         set(b, t, TENSOR_VIRTUAL, AS_BOOL, 1, &(bool){true});
@@ -241,7 +241,7 @@ static bool try_config(builder *b, const lamna_cuda *cuda, const lamna_dispatch 
     set(b, b->plan, PLAN_HANDLE, AS_HANDLE, 1, &b->handle);
     attach(b, b->plan, PLAN_CONFIG, config);
     get(b, finish(b, b->plan), PLAN_WORKSPACE, AS_INT64, 1, &workspace);
-    return !b->status && (size_t)workspace <= cuda->base.target.workspace_bytes;
+    return !b->status && (size_t)workspace <= cuda->gpu.base.target.workspace_bytes;
 }
 
 static bool search(builder *b, const lamna_cuda *cuda, const lamna_dispatch *dispatch,
@@ -292,7 +292,7 @@ static bool follow(builder *b, const lamna_cuda *cuda, const lamna_dispatch *dis
     int versions[4] = {lamna_nv.driver_version};
     for (int i = 0; i < 3; i++) (void)lamna_nv.cudnnGetProperty(i, &versions[1 + i]);
     lamna_hash key = lamna_hash_text(lamna_dispatch_signature(dispatch), r->name);
-    key = lamna_hash_bytes(lamna_hash_text(key, cuda->base.name), versions, sizeof versions);
+    key = lamna_hash_bytes(lamna_hash_text(key, cuda->gpu.base.name), versions, sizeof versions);
 
     unwind(b, 0);
     b->id_count = 0;
@@ -308,9 +308,9 @@ static bool follow(builder *b, const lamna_cuda *cuda, const lamna_dispatch *dis
 
 // Methods.
 
-static bool queue_plan(lamna_cuda_call *call, const lamna_cuda_method *method, lamna_error *err) {
+static bool queue_plan(lamna_gpu_call *call, const lamna_gpu_method *method, lamna_error *err) {
     const builder *planned = method->state;
-    lamna_cuda *cuda = call->cuda;
+    lamna_cuda *cuda = (lamna_cuda *)call->gpu;
     uint64_t pointers[LAMNA_COUNT(planned->ids)];
     for (int64_t i = 0; i < planned->id_count; i++) {
         const int64_t id = planned->ids[i];
@@ -322,7 +322,7 @@ static bool queue_plan(lamna_cuda_call *call, const lamna_cuda_method *method, l
     void *pack = create(&b, PACK);
     set(&b, pack, PACK_IDS, AS_INT64, planned->id_count, planned->ids);
     set(&b, pack, PACK_POINTERS, AS_POINTER, planned->id_count, pointers);
-    set(&b, pack, PACK_WORKSPACE, AS_POINTER, 1, &cuda->workspace);
+    set(&b, pack, PACK_WORKSPACE, AS_POINTER, 1, &cuda->gpu.workspace);
     finish(&b, pack);
     int status =
         b.status ? b.status : lamna_nv.cudnnBackendExecute(cuda->cudnn, planned->plan, pack);
@@ -333,17 +333,17 @@ static bool queue_plan(lamna_cuda_call *call, const lamna_cuda_method *method, l
 
 // Takes the first recipe for which cuDNN has an engine, and returns it.
 static const recipe *plan(lamna_cuda *cuda, const lamna_dispatch *dispatch, const recipe *recipes,
-                          lamna_cuda_method *method, lamna_error *err) {
+                          lamna_gpu_method *method, lamna_error *err) {
     builder *b = lamna_cuda_check_libraries(cuda, err) ? lamna_alloc(1, sizeof *b, err) : NULL;
     if (!b) return NULL;
-    *method = (lamna_cuda_method){queue_plan, release, b, .engine = "cuDNN"};
+    *method = (lamna_gpu_method){queue_plan, release, b, .engine = "cuDNN"};
 
-    lamna_lock_enter(&cuda->lock);
+    lamna_lock_enter(&cuda->gpu.lock);
     int status = 0;
     if (!cuda->cudnn && !(status = lamna_nv.cudnnCreate(&cuda->cudnn)))
-        status = lamna_nv.cudnnSetStream(cuda->cudnn, cuda->stream);
-    cuda->cache_grew = true;
-    lamna_lock_leave(&cuda->lock);
+        status = lamna_nv.cudnnSetStream(cuda->cudnn, cuda->gpu.stream);
+    cuda->gpu.cache_grew = true;
+    lamna_lock_leave(&cuda->gpu.lock);
     if (!status) status = lamna_nv.cudnnCreate(&b->handle);
     if (status) {
         lamna_error_set(err, LAMNA_DEVICE,
@@ -358,7 +358,7 @@ static const recipe *plan(lamna_cuda *cuda, const lamna_dispatch *dispatch, cons
     return recipes->name ? recipes : NULL;
 }
 
-bool lamna_cuda_conv(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_cuda_method *method,
+bool lamna_cuda_conv(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
                      lamna_error *err) {
     static const recipe recipes[] = {
         {"biased convolution", biased_conv_graph},
@@ -371,13 +371,13 @@ bool lamna_cuda_conv(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_cud
     return taken && (taken == recipes || lamna_cuda_print_finish(cuda, dispatch, method, err));
 }
 
-bool lamna_cuda_sdpa(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_cuda_method *method,
+bool lamna_cuda_sdpa(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
                      lamna_error *err) {
     static const recipe recipes[] = {{"attention", attention_graph, .may_compile = true}, {0}};
     enum { FEW_KEYS = 512 }; // up to which our own kernel is as fast, and far quicker to prepare
     if (!(cuda->features & LAMNA_CUDA_SDPA) || dispatch->attributes.causal ||
         dispatch->operands[1].layout.shape.dims[1] <= FEW_KEYS ||
-        !lamna_flash_applies(dispatch, &cuda->base.target))
+        !lamna_flash_applies(dispatch, &cuda->gpu.base.target))
         return lamna_fail(err, LAMNA_UNSUPPORTED, "cuDNN would not be faster");
     return plan(cuda, dispatch, recipes, method, err) != NULL;
 }

@@ -59,7 +59,7 @@ static int map_windows(lamna_cu_tensor_map *map, lamna_address address,
     return result;
 }
 
-static bool queue_contraction(lamna_cuda_call *call, const lamna_cuda_method *method,
+static bool queue_contraction(lamna_gpu_call *call, const lamna_gpu_method *method,
                               lamna_error *err) {
     const lamna_schedule *schedule = method->state;
     const lamna_dispatch *dispatch = call->dispatch;
@@ -85,22 +85,22 @@ static bool queue_contraction(lamna_cuda_call *call, const lamna_cuda_method *me
            lamna_cuda_launch(call, &method->kernels[0], maps, LAMNA_COUNT(maps), err);
 }
 
-bool lamna_cuda_wgmma(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_cuda_method *method,
+bool lamna_cuda_wgmma(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
                       lamna_error *err) {
-    const lamna_target *target = &cuda->base.target;
+    const lamna_target *target = &cuda->gpu.base.target;
     if (!lamna_wgmma_applies(dispatch, target))
         return lamna_fail(err, LAMNA_UNSUPPORTED, "wgmma does not take it");
     lamna_schedule *schedule = lamna_alloc(1, sizeof *schedule, err);
     if (!schedule) return false;
     *schedule = lamna_schedule_choose(dispatch, target);
-    *method = (lamna_cuda_method){queue_contraction, lamna_free, schedule, .prefetches = true};
+    *method = (lamna_gpu_method){queue_contraction, lamna_free, schedule, .prefetches = true};
     (void)snprintf(method->engine, sizeof method->engine, "wgmma %dx%d, cluster %d, splits %d",
                    schedule->tile_m, schedule->tile_n, schedule->cluster, schedule->splits);
     lamna_print_wgmma(dispatch, target, *schedule, &method->kernels[0].printed);
     return true;
 }
 
-static bool queue_attention(lamna_cuda_call *call, const lamna_cuda_method *method,
+static bool queue_attention(lamna_gpu_call *call, const lamna_gpu_method *method,
                             lamna_error *err) {
     lamna_cu_tensor_map maps[3];
     int result = 0;
@@ -113,10 +113,10 @@ static bool queue_attention(lamna_cuda_call *call, const lamna_cuda_method *meth
 }
 
 bool lamna_cuda_wgmma_attention(lamna_cuda *cuda, const lamna_dispatch *dispatch,
-                                lamna_cuda_method *method, lamna_error *err) {
-    if (!lamna_wgmma_attention_applies(dispatch, &cuda->base.target))
+                                lamna_gpu_method *method, lamna_error *err) {
+    if (!lamna_wgmma_attention_applies(dispatch, &cuda->gpu.base.target))
         return lamna_fail(err, LAMNA_UNSUPPORTED, "wgmma does not take it");
-    *method = (lamna_cuda_method){queue_attention, .engine = "wgmma"};
-    lamna_print_wgmma_attention(dispatch, &cuda->base.target, &method->kernels[0].printed);
+    *method = (lamna_gpu_method){queue_attention, .engine = "wgmma"};
+    lamna_print_wgmma_attention(dispatch, &cuda->gpu.base.target, &method->kernels[0].printed);
     return true;
 }

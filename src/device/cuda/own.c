@@ -3,79 +3,51 @@
 
 #include <stdio.h>
 
-static bool queue_kernels(lamna_cuda_call *call, const lamna_cuda_method *method,
-                          lamna_error *err) {
-    for (size_t i = 0; i < LAMNA_COUNT(method->kernels) && method->kernels[i].module; i++)
-        if (!lamna_cuda_launch(call, &method->kernels[i], NULL, 0, err)) return false;
-    return true;
-}
-
 bool lamna_cuda_streaming(lamna_cuda *cuda, const lamna_dispatch *dispatch,
-                          lamna_cuda_method *method, lamna_error *err) {
+                          lamna_gpu_method *method, lamna_error *err) {
     lamna_kernel printed[2] = {0};
-    bool ok = lamna_print_streaming(dispatch, &cuda->base.target, printed, err);
-    *method = (lamna_cuda_method){queue_kernels, .kernels = {{printed[0]}, {printed[1]}},
-                                  .engine = "printed"};
+    bool ok = lamna_print_streaming(dispatch, &cuda->gpu.base.target, printed, err);
+    *method = (lamna_gpu_method){lamna_gpu_queue_kernels, .kernels = {{printed[0]}, {printed[1]}},
+                                 .engine = "printed"};
     return ok;
 }
 
-bool lamna_cuda_decoding(lamna_cuda *cuda, const lamna_dispatch *dispatch,
-                         lamna_cuda_method *method, lamna_error *err) {
-    *method = (lamna_cuda_method){queue_kernels, .prefetches = true};
+bool lamna_cuda_decoding(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
+                         lamna_error *err) {
+    *method = (lamna_gpu_method){lamna_gpu_queue_kernels, .prefetches = true};
     lamna_kernel *kernel = &method->kernels[0].printed;
-    if (!lamna_print_decoding(dispatch, &cuda->base.target, kernel))
+    if (!lamna_print_decoding(dispatch, &cuda->gpu.base.target, kernel))
         return lamna_fail(err, LAMNA_UNSUPPORTED, "no decoding kernel takes it");
     (void)snprintf(method->engine, sizeof method->engine, "%s", kernel->name);
     return true;
 }
 
-bool lamna_cuda_tiles(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_cuda_method *method,
+bool lamna_cuda_tiles(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
                       lamna_error *err) {
     lamna_kernel printed[2] = {0};
-    bool ok = lamna_print_tiles(dispatch, &cuda->base.target, printed, err);
-    *method = (lamna_cuda_method){queue_kernels, .kernels = {{printed[0]}, {printed[1]}}};
+    bool ok = lamna_print_tiles(dispatch, &cuda->gpu.base.target, printed, err);
+    *method = (lamna_gpu_method){lamna_gpu_queue_kernels, .kernels = {{printed[0]}, {printed[1]}}};
     memcpy(method->engine, printed[0].schedule, sizeof method->engine);
     return ok;
 }
 
-bool lamna_cuda_flash(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_cuda_method *method,
+bool lamna_cuda_flash(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
                       lamna_error *err) {
-    if (!(cuda->features & LAMNA_CUDA_FLASH) || !lamna_flash_applies(dispatch, &cuda->base.target))
+    if (!(cuda->features & LAMNA_CUDA_FLASH) ||
+        !lamna_flash_applies(dispatch, &cuda->gpu.base.target))
         return lamna_fail(err, LAMNA_UNSUPPORTED, "no flash kernel takes it");
-    *method = (lamna_cuda_method){queue_kernels, .engine = "mma.sync"};
-    lamna_print_flash(dispatch, &cuda->base.target, &method->kernels[0].printed);
+    *method = (lamna_gpu_method){lamna_gpu_queue_kernels, .engine = "mma.sync"};
+    lamna_print_flash(dispatch, &cuda->gpu.base.target, &method->kernels[0].printed);
     return true;
 }
 
 bool lamna_cuda_pixels(__attribute__((unused)) lamna_cuda *cuda, const lamna_dispatch *dispatch,
-                       lamna_cuda_method *method, lamna_error *err) {
+                       lamna_gpu_method *method, lamna_error *err) {
     if (!lamna_pixels_apply(dispatch)) return lamna_fail(err, LAMNA_UNSUPPORTED, "no RGB pixels");
     lamna_kernel printed[2] = {0};
     lamna_print_pixels(dispatch, printed);
-    *method = (lamna_cuda_method){queue_kernels, .kernels = {{printed[0]}, {printed[1]}},
-                                  .engine = "pixels"};
-    return true;
-}
-
-// The caller's kernel takes plain pointers, and knows nothing of overlapping with the one before.
-static bool queue_custom(lamna_cuda_call *call, const lamna_cuda_method *method, lamna_error *err) {
-    const lamna_custom *custom = call->dispatch->custom;
-    const lamna_cu_launch launch = {
-        {custom->blocks, 1, 1}, {custom->threads, 1, 1}, .stream = call->cuda->stream};
-    void *parameters[1 + LAMNA_KERNEL_OPERANDS] = {&call->arguments.result};
-    for (size_t i = 0; i < LAMNA_KERNEL_OPERANDS; i++)
-        parameters[1 + i] = &call->arguments.operands[i];
-    return lamna_cu_check(
-        lamna_nv.cuLaunchKernelEx(&launch, method->kernels[0].module->function, parameters, NULL),
-        "launching the kernel", err);
-}
-
-bool lamna_cuda_custom(__attribute__((unused)) lamna_cuda *cuda, const lamna_dispatch *dispatch,
-                       lamna_cuda_method *method, __attribute__((unused)) lamna_error *err) {
-    *method = (lamna_cuda_method){queue_custom, .engine = "the caller's"};
-    lamna_kernel *kernel = &method->kernels[0].printed;
-    kernel->name = dispatch->custom->name;
-    lamna_print(&kernel->source, "%s", dispatch->custom->source);
+    *method = (lamna_gpu_method){lamna_gpu_queue_kernels, .kernels = {{printed[0]}, {printed[1]}},
+                                 .engine = "pixels"};
     return true;
 }
 
@@ -90,7 +62,7 @@ static void extend(lamna_formula *formula, lamna_fn fn, int operand) {
 }
 
 bool lamna_cuda_print_finish(lamna_cuda *cuda, const lamna_dispatch *dispatch,
-                             lamna_cuda_method *method, lamna_error *err) {
+                             lamna_gpu_method *method, lamna_error *err) {
     const lamna_shape result = dispatch->result.layout.shape;
     const int64_t width = lamna_shape_dim(result, -1),
                   images = result.rank > 1 ? result.dims[0] : 1;
@@ -119,15 +91,15 @@ bool lamna_cuda_print_finish(lamna_cuda *cuda, const lamna_dispatch *dispatch,
     size_t end = strlen(method->engine);
     (void)snprintf(method->engine + end, sizeof method->engine - end, " and a map");
     lamna_kernel printed[2] = {0};
-    bool ok = lamna_print_streaming(&map, &cuda->base.target, printed, err);
+    bool ok = lamna_print_streaming(&map, &cuda->gpu.base.target, printed, err);
     method->kernels[0].printed = printed[0];
     return ok;
 }
 
-bool lamna_cuda_queue_finish(lamna_cuda_call *call, const lamna_cuda_method *method,
+bool lamna_cuda_queue_finish(lamna_gpu_call *call, const lamna_gpu_method *method,
                              lamna_error *err) {
     for (int i = 0; i < LAMNA_CONTRACTION_OPERANDS; i++) // it loads those that it does not use too
         if (i == LAMNA_X || !call->arguments.operands[i])
             call->arguments.operands[i] = call->arguments.result;
-    return queue_kernels(call, method, err);
+    return lamna_gpu_queue_kernels(call, method, err);
 }
