@@ -118,13 +118,13 @@ if(LAMNA_PROGRAM)
                                             PkgConfig::LAMNA_PROGRAM_NEEDS Threads::Threads m)
 
   # The op table, for `lamna devices --check` and the tests.
-  add_library(lamna_check STATIC)
-  lamna_add_folders(lamna_check check)
-  target_include_directories(lamna_check PRIVATE src)
-  target_link_libraries(lamna_check PUBLIC lamna)
+  add_library(op_table STATIC)
+  lamna_add_folders(op_table check)
+  target_include_directories(op_table PRIVATE src)
+  target_link_libraries(op_table PUBLIC lamna)
 
   lamna_program(lamna-cli)
-  target_link_libraries(lamna-cli PRIVATE lamna_check)
+  target_link_libraries(lamna-cli PRIVATE op_table)
   lamna_add_folders(lamna-cli server cli)
   file(GLOB page CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
   foreach(file IN LISTS page)

@@ -10,7 +10,7 @@ endif()
 
 add_library(test_support OBJECT ${support})
 target_include_directories(test_support PUBLIC c ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_support PUBLIC lamna_check PkgConfig::CMOCKA)
+target_link_libraries(test_support PUBLIC op_table PkgConfig::CMOCKA)
 
 foreach(source IN LISTS tests tools)
   cmake_path(GET source STEM name)
