@@ -64,6 +64,11 @@ typedef struct {
 
 #define LAMNA_MAX_CONTROLS 8
 
+// What the ControlNet is shown in a job of that size, as RGB. A side of 0 is the picture's own. It
+// reads only `image`, `hint`, `low` and `high`. Free the result with lamna_image_free().
+bool lamna_control_hint(lamna_session *session, const lamna_control *control, int width, int height,
+                        lamna_bitmap **out, lamna_error *err);
+
 // The same request on the same device and libraries gives the same bytes. A plan is prepared only
 // for another size, batch size, clip skip or number of 75-token chunks, or when guidance, a mask or
 // a ControlNet goes on or off. For every text, NULL and "" are the same.

@@ -6,6 +6,12 @@
 
 enum { MAX_SIDE = 16384, MARKED = 128 };
 
+lamna_bitmap *lamna_bitmap_create(lamna_size size, int channels, lamna_error *err) {
+    lamna_bitmap *b = lamna_alloc(1, sizeof *b + (size_t)channels * lamna_size_pixels(size), err);
+    if (b) *b = (lamna_bitmap){size.width, size.height, channels, (uint8_t *)(b + 1)};
+    return b;
+}
+
 bool lamna_bitmap_check(const lamna_bitmap *b, int channels, const char *what, lamna_error *err) {
     if (!b || !b->pixels || b->width < 1 || b->height < 1 || b->channels != channels)
         return lamna_fail(err, LAMNA_INVALID, "%s needs pixels, with %d channel%s", what, channels,

@@ -36,6 +36,8 @@ static inline size_t lamna_size_pixels(lamna_size size) {
     return (size_t)size.width * (size_t)size.height;
 }
 
+// lamna_free() frees it together with its pixels.
+lamna_bitmap *lamna_bitmap_create(lamna_size size, int channels, lamna_error *err);
 // `what` names it in the message.
 bool lamna_bitmap_check(const lamna_bitmap *bitmap, int channels, const char *what,
                         lamna_error *err);

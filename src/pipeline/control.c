@@ -1,5 +1,5 @@
 // A job's ControlNets. They are part of the UNet's plan, and a small plan makes each one's hint.
-#include "image/ops.h"
+#include "pipeline/hint.h"
 #include "pipeline/job.h"
 #include "weights/controlnet.h"
 
@@ -8,20 +8,16 @@
 
 static bool check_asked(const lamna_control *c, lamna_error *err) {
     if (!lamna_text_given(c->model) || !isfinite(c->weight) ||
-        (unsigned)c->mode > LAMNA_CONTROL_CONTROLNET || (unsigned)c->hint > LAMNA_HINT_SCRIBBLE)
+        (unsigned)c->mode > LAMNA_CONTROL_CONTROLNET)
         return lamna_fail(
             err, LAMNA_INVALID,
-            "a ControlNet needs a model, a weight that is a number, and a known mode and hint");
+            "a ControlNet needs a model, a weight that is a number, and a known mode");
     if (!(c->start >= 0 && c->start < c->end && c->end <= 1))
         return lamna_fail(
             err, LAMNA_INVALID,
             "a ControlNet must start before it ends, both from 0 to 1, not at %g and %g", c->start,
             c->end);
-    if (!(c->low >= 0 && c->low <= c->high && isfinite(c->high)))
-        return lamna_fail(err, LAMNA_INVALID,
-                          "Canny's low threshold must be from 0 to its high one, not %g and %g",
-                          c->low, c->high);
-    return lamna_bitmap_check(c->image, 3, "a ControlNet's picture", err);
+    return lamna_hint_check(c, err);
 }
 
 static bool has_same_skips(const lamna_unet_config *a, const lamna_unet_config *b) {
@@ -110,35 +106,20 @@ void lamna_controls_close(lamna_job *job) {
     }
 }
 
-// 255 where any channel is dark.
-static lamna_value scribble(lamna_graph *g, lamna_value x) {
-    x = lamna_binary(g, LAMNA_FN_LESS, lamna_cast(g, x, LAMNA_F32), lamna_scalar(g, 127));
-    return lamna_scale(g, lamna_maximum(g, x), 255);
-}
-
 static void build_hint(lamna_graph *g, void *context) {
     const lamna_job_control *control =
         (const void *)((const char *)context - offsetof(lamna_job_control, hint));
-    const lamna_control *c = &control->asked;
-    lamna_value x = lamna_picture_input(g, "picture", lamna_size_of(c->image), 3, LAMNA_STAGE_STEP);
-    x = lamna_canvas_overlay(g, &control->hint.job->canvas, x);
-
-    const lamna_shape shape = lamna_shape_of(g, x);
-    if (c->hint == LAMNA_HINT_CANNY)
-        x = c->high > 0 ? lamna_canny(g, x, c->low, c->high) : lamna_canny(g, x, 100, 200);
-    if (c->hint == LAMNA_HINT_SCRIBBLE) x = scribble(g, x);
-    x = lamna_scale(g, lamna_cast(g, lamna_broadcast(g, x, shape), LAMNA_F32), 1.0 / 255);
+    lamna_value x = lamna_hint_draw(g, &control->hint.job->canvas, &control->asked);
+    x = lamna_scale(g, lamna_cast(g, x, LAMNA_F32), 1.0 / 255);
     lamna_output(g, "hint", lamna_cast(g, x, control->hint.dtype));
 }
 
 void lamna_controls_describe(lamna_job *job) {
     lamna_recipe *unet = &job->unet.recipe;
     for (lamna_job_control *c = job->controls; c < job->controls + job->control_count; c++) {
-        const double shaping[] = {c->asked.image->width, c->asked.image->height, c->asked.hint,
-                                  c->asked.low, c->asked.high};
         lamna_network_describe_plain(&c->hint, job, "hint", &job->canvas, sizeof job->canvas,
                                      build_hint);
-        c->hint.recipe.variant = lamna_hash_bytes((lamna_hash){0}, shaping, sizeof shaping);
+        c->hint.recipe.variant = lamna_hint_key(&c->asked);
         unet->variant = lamna_hash_bytes(unet->variant, &c->config, sizeof c->config);
         unet->weights.changes = lamna_hash_bytes(unet->weights.changes, &c->weights.identity,
                                                  sizeof c->weights.identity);

@@ -183,9 +183,7 @@ static lamna_bitmap *make_result(const lamna_bitmap *picture, int scale, lamna_e
             size.width, size.height, 4 * LAMNA_MAX_PIXELS);
         return NULL;
     }
-    lamna_bitmap *result = lamna_alloc(1, sizeof *result + 3 * lamna_size_pixels(size), err);
-    if (result) *result = (lamna_bitmap){size.width, size.height, 3, (uint8_t *)(result + 1)};
-    return result;
+    return lamna_bitmap_create(size, 3, err);
 }
 
 bool lamna_upscale(lamna_upscaler *upscaler, const lamna_bitmap *picture,

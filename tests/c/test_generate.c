@@ -151,8 +151,34 @@ TEST(threads_take_turns) {
     assert_memory_not_equal(together[0], together[2], BYTES);
 }
 
+static void a_hint_can_be_looked_at(void **state) {
+    (void)state;
+    uint8_t stroke[BYTES];
+    for (int i = 0; i < BYTES; i++) stroke[i] = i / 3 % SIDE < 4 && i % 3 == 1 ? 20 : 200;
+    lamna_control control = {sizeof control, .image = &(lamna_bitmap){SIDE, SIDE, 3, stroke},
+                             .hint = LAMNA_HINT_SCRIBBLE};
+    lamna_bitmap *hint;
+    lamna_error err;
+    assert_true(lamna_control_hint(session, &control, 0, 5, &hint, &err));
+    assert_true(hint->width == SIDE && hint->height == 5 && hint->channels == 3);
+    for (int i = 0; i < SIDE * 5 * 3; i++)
+        assert_int_equal(hint->pixels[i], i / 3 % SIDE < 4 ? 255 : 0);
+    lamna_image_free(hint);
+
+    control.hint = LAMNA_HINT_CANNY;
+    assert_true(lamna_control_hint(session, &control, 0, 0, &hint, &err));
+    for (int i = 0; i < BYTES; i++) assert_int_equal(hint->pixels[i], i / 3 % SIDE == 3 ? 255 : 0);
+    lamna_image_free(hint);
+
+    assert_false(lamna_control_hint(session, &control, -1, 0, &hint, &err));
+    control.low = 1;
+    assert_false(lamna_control_hint(session, &control, 0, 0, &hint, &err));
+    assert_non_null(strstr(err.message, "threshold"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_hint_can_be_looked_at),
         cmocka_unit_test(the_sample_describes_itself),
         cmocka_unit_test(a_turbo_model_gets_few_steps_and_no_guidance),
         cmocka_unit_test(a_job_stops_wherever_it_is_asked_to_and_harms_no_other),
