@@ -109,6 +109,7 @@ endfunction()
 
 if(LAMNA_PROGRAM)
   pkg_check_modules(LAMNA_PROGRAM_NEEDS REQUIRED IMPORTED_TARGET
+    sqlite3
     libmicrohttpd)
 
   add_library(lamna_studio STATIC)

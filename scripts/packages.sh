@@ -11,6 +11,7 @@ build_packages=(
     libmicrohttpd-dev
     libpcre2-dev
     libpng-dev
+    libsqlite3-dev
     libssl-dev
     libutf8proc-dev
     libvulkan-dev libshaderc1

@@ -1,5 +1,6 @@
 #include "base/unicode.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
@@ -27,6 +28,12 @@ void lamna_append_character(lamna_buffer *out, int32_t character) {
 
 void lamna_append_latin1(lamna_buffer *out, const char *text) {
     for (; *text; text++) lamna_append_character(out, (unsigned char)*text);
+}
+
+void lamna_append_folded(lamna_buffer *out, const char *text) {
+    char *folded = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)text);
+    lamna_print(out, "%s", folded ? folded : text);
+    free(folded);
 }
 
 // A surrogate without its partner comes through as bytes that are not UTF-8.

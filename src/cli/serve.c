@@ -64,6 +64,7 @@ static bool find_model(const lamna_arguments *arguments, const char *name, lamna
 static void on_notice(void *context, const char *text) {
     lamna_server *server = context;
     lamna_console_notice(NULL, text);
+    lamna_log_say(&server->log, "%s", text);
     lamna_worker_notice(&server->queue, text);
 }
 

@@ -29,6 +29,7 @@ typedef struct {
 // Each ends with an empty row.
 extern const lamna_route lamna_page_routes[], lamna_job_routes[], lamna_gallery_routes[],
     lamna_status_routes[], lamna_web_ui_routes[], lamna_openai_routes[];
+extern const lamna_route lamna_library_routes[], lamna_preset_routes[], lamna_chat_routes[];
 
 const lamna_route *lamna_route_at(size_t index); // of them all; NULL past the last
 

@@ -1,8 +1,6 @@
 // The output folder's pictures.
 #include "server/call.h"
 
-#include "studio/gallery.h"
-
 enum { PAGE = 60 };
 
 static void add_picture(void *pictures, const lamna_exhibit *exhibit) {
@@ -17,7 +15,7 @@ static bool list(lamna_call *call, lamna_error *err) {
                                        PAGE, add_picture, pictures};
     char *next = NULL;
     bool ok =
-        lamna_gallery_page(call->server->output, &query, &next, err) &&
+        lamna_gallery_page(&call->server->gallery, &query, &next, err) &&
         lamna_answer_json(call, json_pack("{sO ss?}", "pictures", pictures, "next", next), err);
     lamna_free(next);
     json_decref(pictures);
@@ -37,15 +35,21 @@ static bool picture(lamna_call *call, lamna_error *err) {
 }
 
 static bool thumbnail(lamna_call *call, lamna_error *err) {
-    lamna_mapping file = {0};
-    void *data = NULL;
-    size_t size = 0;
-    call->is_lasting = lamna_gallery_open(call->server->output, call->operand, &file, err) &&
-                       lamna_gallery_thumbnail(&file, &data, &size, err) &&
-                       lamna_answer(call, "image/jpeg", data, size, err);
-    lamna_image_free(data);
-    lamna_file_unmap(&file);
+    lamna_buffer jpeg = {0};
+    call->is_lasting = lamna_gallery_thumbnail(&call->server->gallery, call->operand, &jpeg, err) &&
+                       lamna_answer(call, "image/jpeg", jpeg.data, jpeg.size, err);
+    lamna_buffer_release(&jpeg);
     return call->is_lasting;
+}
+
+static bool describe_index(lamna_call *call, lamna_error *err) {
+    bool is_reading = call->server->gallery.is_reading;
+    return lamna_answer_json(call, json_pack("{sb}", "reading", is_reading), err);
+}
+
+static bool rebuild_index(lamna_call *call, lamna_error *err) {
+    lamna_gallery_rebuild(&call->server->gallery);
+    return describe_index(call, err);
 }
 
 static bool add_input(lamna_call *call, lamna_error *err) {
@@ -61,6 +65,8 @@ const lamna_route lamna_gallery_routes[] = {
      LAMNA_MOST_PICTURE_BODY},
     {"GET", "/api/gallery", list,
      "List pictures, newest first: ?q=WORDS searches, ?after=NEXT pages"},
+    {"GET", "/api/gallery/index", describe_index, "Say whether the index is still being filled"},
+    {"POST", "/api/gallery/index", rebuild_index, "Build the index again from the files"},
     {"GET", "/api/pictures/{file}", picture, "Get a picture"},
     {"GET", "/api/thumbnails/{file}", thumbnail, "Get a small JPEG of a picture"},
     {0},

@@ -8,9 +8,10 @@
 
 enum { MOST_CONNECTIONS = 512, IDLE_SECONDS = 30, FAREWELL_SECONDS = 5 };
 
-static const lamna_route *const route_tables[] = {lamna_page_routes,    lamna_job_routes,
-                                                  lamna_gallery_routes, lamna_status_routes,
-                                                  lamna_web_ui_routes,  lamna_openai_routes};
+static const lamna_route *const route_tables[] = {
+    lamna_page_routes,    lamna_job_routes,    lamna_gallery_routes,
+    lamna_status_routes,  lamna_web_ui_routes, lamna_openai_routes,
+    lamna_library_routes, lamna_preset_routes, lamna_chat_routes};
 
 const lamna_route *lamna_route_at(size_t index) {
     for (size_t i = 0; i < LAMNA_COUNT(route_tables); i++)
@@ -172,6 +173,7 @@ static void on_end(void *server, struct MHD_Connection *connection, void **slot,
 bool lamna_server_open(lamna_server *server, const lamna_server_options *options,
                        lamna_error *err) {
     server->options = *options;
+    lamna_log_init(&server->log);
     if (!lamna_listen(options->host, options->port, &server->listener, err)) return false;
     if (!server->listener.is_loopback && !options->api_key && !options->is_open_to_all)
         return lamna_fail(err, LAMNA_INVALID,
@@ -207,6 +209,8 @@ bool lamna_server_start(lamna_server *server, lamna_session *session,
     server->worker.most_side = server->options.most_side;
     server->worker.deadline = server->options.deadline;
     json_object_seed(0); // before there are threads
+    lamna_gallery_start(&server->gallery, server->output, &server->log);
+    lamna_downloads_init(&server->downloads, server->models, &server->log);
     if ((server->options.model && !preload(server, callbacks, err)) ||
         !lamna_queue_restore(&server->queue, lamna_admit, server, err))
         return false;
@@ -240,6 +244,9 @@ void lamna_server_close(lamna_server *server) {
         let_answers_out(server);
         MHD_stop_daemon(server->daemon);
     }
+    lamna_downloads_release(&server->downloads);
+    lamna_gallery_stop(&server->gallery);
+    if (server->options.host) lamna_log_release(&server->log);
     if (server->has_queue) lamna_queue_release(&server->queue);
     if (server->listener.port) lamna_listener_close(&server->listener);
     lamna_settings_release(&server->web_ui_options);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "base/socket.h"
+#include "studio/downloads.h"
+#include "studio/gallery.h"
 #include "studio/worker.h"
 
 // Its texts must outlive the server. Lists are separated by commas, and may be NULL.
@@ -23,6 +25,9 @@ typedef struct {
     lamna_server_options options;
     char *models, *output; // absolute
     lamna_listener listener;
+    lamna_log log;
+    lamna_gallery gallery;
+    lamna_downloads downloads;
     lamna_queue queue;
     bool has_queue;
     lamna_worker worker;

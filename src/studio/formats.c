@@ -91,7 +91,7 @@ bool lamna_settings_read(lamna_settings *settings, const void *data, size_t size
     return ok;
 }
 
-static bool load_preset(lamna_settings *settings, const char *name, lamna_error *err) {
+bool lamna_preset_load(lamna_settings *settings, const char *name, lamna_error *err) {
     for (size_t i = 0; i < LAMNA_COUNT(presets); i++) {
         const char *rest = lamna_after(name, presets[i].name);
         if (rest && (!*rest || strcmp(rest, ".json") == 0))
@@ -103,7 +103,8 @@ static bool load_preset(lamna_settings *settings, const char *name, lamna_error 
 }
 
 bool lamna_settings_load(lamna_settings *settings, const char *name, lamna_error *err) {
-    if (!lamna_file_exists(name) || lamna_is_folder(name)) return load_preset(settings, name, err);
+    if (!lamna_file_exists(name) || lamna_is_folder(name))
+        return lamna_preset_load(settings, name, err);
     lamna_buffer file = {0};
     bool ok = lamna_file_read(name, MOST_PICTURE_BYTES, &file, err) &&
               (lamna_settings_read(settings, file.data, file.size, err) ||

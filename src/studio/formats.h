@@ -13,6 +13,7 @@ bool lamna_settings_load(lamna_settings *settings, const char *name, lamna_error
 bool lamna_settings_read(lamna_settings *settings, const void *data, size_t size, lamna_error *err);
 
 const char *lamna_preset_at(size_t index); // its name; NULL past the last
+bool lamna_preset_load(lamna_settings *settings, const char *name, lamna_error *err);
 
 // Lamna's own JSON, or that of any release of SHARK Studio.
 bool lamna_settings_read_json(lamna_settings *settings, const char *text, lamna_error *err);

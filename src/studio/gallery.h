@@ -1,9 +1,26 @@
-// The pictures in an output folder, whether Lamna, SHARK Studio or AUTOMATIC1111 wrote it. There is
-// no index: all three name their folders and files so that they sort by age.
+// The pictures in an output folder, whether Lamna, SHARK Studio or AUTOMATIC1111 wrote it. All
+// three name their folders and files so that they sort by age, so only a search needs the index.
 #pragma once
 
-#include "base/file.h"
+#include "studio/index.h"
 #include "studio/settings.h"
+
+#include <stdatomic.h>
+
+// Starts as {0}, and stopping that does nothing.
+typedef struct {
+    const char *folder; // borrowed
+    lamna_index index;
+    lamna_thread reader; // fills the index
+    atomic_bool is_closing;
+    atomic_bool is_reading; // until the reader has seen every picture
+    lamna_lock lock;        // of whoever starts or stops the reader
+} lamna_gallery;
+
+void lamna_gallery_start(lamna_gallery *gallery, const char *folder, lamna_log *log);
+void lamna_gallery_rebuild(
+    lamna_gallery *gallery); // forgets the index, and reads in the background
+void lamna_gallery_stop(lamna_gallery *gallery);
 
 typedef struct {
     const char *file; // within the folder
@@ -20,8 +37,9 @@ typedef struct {
 } lamna_gallery_query;
 
 // Visits the newest first. `*next` is the next page's `after` for the caller to free, or NULL at
-// the end. A search gives up its turn after some thousand files, so a page may be short.
-bool lamna_gallery_page(const char *folder, const lamna_gallery_query *query, char **next,
+// the end. A search gives up its turn after some thousand files that the index does not know yet,
+// so a page may be short.
+bool lamna_gallery_page(lamna_gallery *gallery, const lamna_gallery_query *query, char **next,
                         lamna_error *err);
 
 // Maps a picture, and refuses anything that is not one or that lies outside the folder.
@@ -33,6 +51,6 @@ bool lamna_gallery_open(const char *folder, const char *file, lamna_mapping *out
 bool lamna_gallery_add_input(const char *folder, const char *name, const lamna_buffer *picture,
                              char **file, lamna_error *err);
 
-// A small JPEG of a picture's file. Free `*data` with lamna_image_free().
-bool lamna_gallery_thumbnail(const lamna_mapping *picture, void **data, size_t *size,
+// Appends a small JPEG of a picture to `out`.
+bool lamna_gallery_thumbnail(lamna_gallery *gallery, const char *file, lamna_buffer *out,
                              lamna_error *err);

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "studio/downloads.h"
 #include "studio/edits.h"
 
 #include <lamna/chat.h>
@@ -14,17 +15,19 @@
 enum { MOST_DEPTH = 6 }; // also ends a loop of links
 
 typedef struct {
-    const char *what;
-    const char *folders[4]; // within the models folder, in any case
-    bool on_hub;            // and so also in the models folder itself, like any whole model
+    const char *what, *inspected; // for people, and as lamna_inspect() names it
+    const char *folders[4];       // within the models folder, in any case
+    bool on_hub;                  // and so also in the models folder itself, like any whole model
 } kind;
 
-static const kind models = {"model", {"checkpoints", "Stable-diffusion", "diffusers"}, true};
-static const kind vaes = {"VAE", {"vae", "vae_approx", "VAE-taesd"}, true};
-static const kind loras = {"LoRA", {"lora", "loras", "LyCORIS"}};
-static const kind controlnets = {"ControlNet", {"controlnet", "controlnets"}, true};
-static const kind upscalers = {"upscaler", {"ESRGAN", "RealESRGAN", "upscale_models"}};
-static const kind chats = {"chat model", {"llm", "chat"}, true};
+static const kind models = {
+    "model", "checkpoint", {"checkpoints", "Stable-diffusion", "diffusers"}, true};
+static const kind vaes = {"VAE", "vae", {"vae", "vae_approx", "VAE-taesd"}, true};
+static const kind loras = {"LoRA", "lora", {"lora", "loras", "LyCORIS"}};
+static const kind controlnets = {"ControlNet", "controlnet", {"controlnet", "controlnets"}, true};
+static const kind upscalers = {"upscaler", "upscaler", {"ESRGAN", "RealESRGAN", "upscale_models"}};
+static const kind chats = {"chat model", "language-model", {"llm", "chat"}, true};
+static const kind embeddings = {"embedding", "embedding", {"embeddings"}};
 
 // Folders whose files a prompt can name, and where each program keeps them.
 static const struct {
@@ -127,12 +130,26 @@ static void sift(void *context, const char *path) {
         w->visit(w->context, path);
 }
 
+static void sift_download(void *context, const lamna_downloaded *model) {
+    const walk *w = context;
+    if (strcmp(model->kind, w->kind->inspected) == 0)
+        w->visit(w->context, w->kind->on_hub ? model->id : model->path);
+}
+
 void lamna_library_list(const char *folder, lamna_held held,
                         void (*visit)(void *context, const char *path), void *context) {
-    static const kind *const kinds[] = {&models, &vaes, &loras, &chats, &upscalers};
+    static const kind *const kinds[] = {&models,    &vaes,        &loras,     &chats,
+                                        &upscalers, &controlnets, &embeddings};
     walk sifted = {kinds[held], visit, context};
     bool whole = held == LAMNA_HELD_MODELS || held == LAMNA_HELD_CHATS;
     lamna_folder_list(folder, step, &(walk){kinds[held], sift, &sifted, whole, folder}, NULL);
+    lamna_downloaded_list(folder, sift_download, &sifted);
+
+    // AUTOMATIC1111 keeps them beside its models folder.
+    char *beside = held == LAMNA_HELD_EMBEDDINGS ? lamna_format(NULL, "%s/..", folder) : NULL;
+    if (beside)
+        lamna_folder_list(beside, step, &(walk){&embeddings, sift, &sifted, false, beside}, NULL);
+    lamna_free(beside);
 }
 
 // A path that another machine saved is looked up by its last part.

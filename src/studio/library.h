@@ -25,8 +25,11 @@ typedef enum {
     LAMNA_HELD_LORAS,
     LAMNA_HELD_CHATS,
     LAMNA_HELD_UPSCALERS,
+    LAMNA_HELD_CONTROLNETS,
+    LAMNA_HELD_EMBEDDINGS,
 } lamna_held;
 
-// Visits the path of each file or folder of that kind. A folder that is absent holds nothing.
+// Visits the path of each file or folder of that kind, and then those that the studio downloaded:
+// by hub id, where settings take one. A folder that is absent holds nothing.
 void lamna_library_list(const char *folder, lamna_held held,
                         void (*visit)(void *context, const char *path), void *context);

@@ -15,12 +15,12 @@ ENDLESS = {"prompt": "a fox", "steps": 200, "batch_count": 100}
 
 
 class Server:
-    def __init__(self, output, *flags):
+    def __init__(self, output, *flags, **environment):
         self.output = output
         command = [BUILD / "lamna", "serve", "--port", 0, "--device", "cpu", "--model", "sample"]
         self.process = subprocess.Popen(
             list(map(str, [*command, "--output", output, *flags])),
-            env=os.environ | {"HF_HUB_OFFLINE": "1"},
+            env=os.environ | {"HF_HUB_OFFLINE": "1"} | environment,
             stdout=subprocess.PIPE,
             text=True,
         )

@@ -137,5 +137,14 @@ class Hub:
             server.shutdown()
             server.server_close()
 
+    def share(self, name, folder):
+        files = (path for path in folder.rglob("*") if path.is_file())
+        self.models[name] = Repository({str(p.relative_to(folder)): p.read_bytes() for p in files})
+
+    def environment(self, home):
+        """Sends a program to this hub, with a cache of its own."""
+        places = {"HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub"), "HF_TOKEN": ""}
+        return places | {"HF_ENDPOINT": self.endpoint, "HF_HUB_OFFLINE": "0", "no_proxy": "*"}
+
     def store_requests(self):
         return [headers for server, _, _, headers in self.requests if server is self.store]
