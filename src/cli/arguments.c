@@ -37,8 +37,8 @@ static int find_flag(const lamna_command *command, const char *flag, lamna_error
     for (int number = 0; number < FLAG_COUNT; number++) {
         lamna_option option = option_at(command, number);
         if (!option.flag) continue;
+        if (lamna_option_is(option, flag)) return number;
         size_t distance = lamna_word_distance(flag, option.flag);
-        if (distance == 0 || (option.short_flag && !strcmp(flag, option.short_flag))) return number;
         if (lamna_after(flag, option.flag) || (strlen(flag) > 3 && lamna_after(option.flag, flag)))
             distance = LAMNA_MIN(distance, 2);
         if (distance < least) nearest = option.flag, least = distance;

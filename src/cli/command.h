@@ -42,7 +42,8 @@ struct lamna_command {
 
 extern const lamna_command lamna_generate_command, lamna_chat_command, lamna_upscale_command,
     lamna_serve_command, lamna_devices_command, lamna_pull_command, lamna_convert_command,
-    lamna_inspect_command, lamna_bench_command, lamna_help_command, lamna_version_command;
+    lamna_inspect_command, lamna_bench_command, lamna_help_command, lamna_version_command,
+    lamna_complete_command;
 
 const lamna_command *lamna_command_at(size_t index); // NULL past the last
 const lamna_command *lamna_command_find(const char *name, lamna_error *err);
@@ -59,7 +60,26 @@ const char *const *lamna_argument_list(const lamna_arguments *arguments, const c
 size_t lamna_word_distance(const char *a, const char *b);
 
 // help.c
+// A command's own options, and then its settings' flags. Past the last, `flag` is NULL.
+lamna_option lamna_option_at(const lamna_command *command, size_t index);
+bool lamna_option_is(lamna_option option, const char *flag); // by either of its spellings
+
+typedef struct {
+    char text[96]; // "-o, --output FILE"
+} lamna_spelling;
+
+lamna_spelling lamna_option_spell(lamna_option option);
+
+typedef struct {
+    const char *name, *summary;
+    void (*print)(void);
+} lamna_topic;
+
+const lamna_topic *lamna_topic_at(size_t index);      // NULL past the last
 void lamna_print_usage(const lamna_command *command); // of the whole program, for NULL
+
+// manual.c
+void lamna_print_manual(void);
 
 // pull.c: options that show a download on the console.
 lamna_hub_options lamna_console_hub_options(void);

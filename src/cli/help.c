@@ -10,12 +10,28 @@
 
 enum { COLUMN = 30 };
 
-static void print_option(lamna_option option) {
-    char text[80];
-    snprintf(text, sizeof text, "%s%s%s %s", option.short_flag ? option.short_flag : "",
+lamna_option lamna_option_at(const lamna_command *command, size_t index) {
+    for (size_t i = 0; i < LAMNA_MOST_OPTIONS && command->options[i].flag; i++)
+        if (index-- == 0) return command->options[i];
+    for (int id = 0; id < LAMNA_SETTING_COUNT; id++) {
+        const lamna_setting *s = &lamna_setting_table[id];
+        if (s->flag && command->settings >> id & 1 && index-- == 0)
+            return (lamna_option){s->flag, s->value_name, s->help};
+    }
+    return (lamna_option){0};
+}
+
+bool lamna_option_is(lamna_option option, const char *flag) {
+    return strcmp(flag, option.flag) == 0 ||
+           (option.short_flag && strcmp(flag, option.short_flag) == 0);
+}
+
+lamna_spelling lamna_option_spell(lamna_option option) {
+    lamna_spelling out;
+    snprintf(out.text, sizeof out.text, "%s%s%s %s", option.short_flag ? option.short_flag : "",
              option.short_flag ? ", " : "", option.flag,
              option.value_name ? option.value_name : "");
-    printf("  %-*s %s\n", COLUMN, text, option.help);
+    return out;
 }
 
 static void print_schedulers(void) {
@@ -43,15 +59,17 @@ static void print_cases(void) {
         printf("%-14s %s\n", c->name, c->description);
 }
 
-static const struct {
-    const char *name, *summary;
-    void (*print)(void);
-} topics[] = {
+static const lamna_topic topics[] = {
     {"schedulers", "the names that --scheduler takes", print_schedulers},
     {"presets", "the names that --settings takes", print_presets},
     {"templates", "the names that --chat-template takes", print_templates},
     {"cases", "what bench can time", print_cases},
+    {"man", "the manual page, as roff", lamna_print_manual},
 };
+
+const lamna_topic *lamna_topic_at(size_t index) {
+    return index < LAMNA_COUNT(topics) ? &topics[index] : NULL;
+}
 
 static void print_overview(void) {
     puts("Lamna draws pictures with Stable Diffusion, and chats with Llama and its kin.\n\n"
@@ -69,18 +87,12 @@ void lamna_print_usage(const lamna_command *command) {
         print_overview();
         return;
     }
-    bool has_flags = command->settings || command->options[0].flag;
+    lamna_option option = lamna_option_at(command, 0);
     printf("lamna %s%s%s%s\n  %s\n%s", command->name, *command->operands ? " " : "",
-           command->operands, has_flags ? " [FLAG]..." : "", command->summary,
-           has_flags ? "\n" : "");
-    for (size_t i = 0; i < LAMNA_MOST_OPTIONS && command->options[i].flag; i++)
-        print_option(command->options[i]);
-    if (command->settings) putchar('\n');
-    for (int id = 0; id < LAMNA_SETTING_COUNT; id++) {
-        const lamna_setting *s = &lamna_setting_table[id];
-        if (s->flag && command->settings >> id & 1)
-            print_option((lamna_option){s->flag, s->value_name, s->help});
-    }
+           command->operands, option.flag ? " [FLAG]..." : "", command->summary,
+           option.flag ? "\n" : "");
+    for (size_t i = 0; (option = lamna_option_at(command, i)).flag; i++)
+        printf("  %-*s %s\n", COLUMN, lamna_option_spell(option).text, option.help);
 }
 
 static bool run(const lamna_arguments *arguments, lamna_error *err) {
