@@ -48,7 +48,13 @@ set(lamna_needs
   libwebpmux
   libxxhash
   libzip)
-pkg_check_modules(LAMNA_NEEDS REQUIRED IMPORTED_TARGET ${lamna_needs})
+pkg_check_modules(LAMNA_NEEDS IMPORTED_TARGET ${lamna_needs})
+if(NOT LAMNA_NEEDS_FOUND)
+  # pip and parent projects come here without the launcher, which would have installed them.
+  execute_process(COMMAND bash -c [[. scripts/packages.sh; echo "${engine_packages[*]%%|*}"]]
+                  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE packages)
+  message(FATAL_ERROR "A library is missing. On Debian and Ubuntu, run: apt-get install ${packages}")
+endif()
 
 # Adds the C files of the named folders under src/ to a target.
 function(lamna_add_folders target)
@@ -134,6 +140,10 @@ if(LAMNA_PROGRAM)
     lamna_embed(lamna-cli lamna_web_${name} ${file})
   endforeach()
   set_target_properties(lamna-cli PROPERTIES OUTPUT_NAME lamna)
+endif()
+
+if(LAMNA_INSTALL)
+  include(cmake/install.cmake)
 endif()
 
 if(LAMNA_TESTS)

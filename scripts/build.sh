@@ -32,3 +32,26 @@ build_program() (
     compile "$build" lamna-cli
     mv "$build_stamp.new" "$build_stamp"
 )
+
+# install_lamna PREFIX
+install_lamna() (
+    lock "$build"
+    compile "$build" lamna-installed
+    local as_root=()
+    mkdir -p "$1" 2>/dev/null && [[ -w $1 ]] || as_root=(sudo)
+    quietly "${as_root[@]}" cmake --install "$build" --prefix "$1" ||
+        die "could not install into $1; name a folder of your own, as in ./lamna install ~/.local"
+    [[ $1 != /usr* ]] || "${as_root[@]}" /sbin/ldconfig
+    say "installed $1/bin/lamna"
+)
+
+# Prints the package's path.
+make_package() (
+    lock "$build"
+    install_packages "${deb_packages[@]}"
+    compile "$build" lamna-installed
+    rm -f "$build"/lamna_*.deb
+    quietly cpack --config "$build/CPackConfig.cmake" -B "$build" ||
+        die_without "the package could not be made" "${deb_packages[@]}"
+    printf '%s\n' "$build"/lamna_*.deb
+)

@@ -1,14 +1,13 @@
 # The system's packages, by their names in Debian 12 and Ubuntu 24.04. "a|b" installs a unless
 # either is there.
 
-build_packages=(
-    ca-certificates cmake gcc libc6-dev ninja-build "pkgconf|pkg-config"
-    libcmocka-dev
+tool_packages=(ca-certificates cmake gcc ninja-build "pkgconf|pkg-config")
+engine_packages=(
+    libc6-dev
     "libcurl4-openssl-dev|libcurl4-gnutls-dev"
     libexif-dev
     libjansson-dev
     libjpeg-dev
-    libmicrohttpd-dev
     libpcre2-dev
     libpng-dev
     libsqlite3-dev
@@ -19,8 +18,15 @@ build_packages=(
     libxxhash-dev
     libzip-dev
 )
+program_packages=(
+    libcmocka-dev
+    libmicrohttpd-dev
+)
+build_packages=("${tool_packages[@]}" "${engine_packages[@]}" "${program_packages[@]}")
+deb_packages=(dpkg-dev file)
 python_packages=(python3 python3-venv)
-test_packages=(unzip)
+long_packages=("${deb_packages[@]}" debootstrap gcc-aarch64-linux-gnu git mmdebstrap qemu-user)
+test_packages=(fish groff-base zsh unzip)
 # Ubuntu has Chromium only as a snap, so there the tests of the page skip unless it is installed.
 if [[ -e /etc/dpkg/origins/debian && ! -e /etc/dpkg/origins/ubuntu ]]; then
     test_packages+=(chromium)

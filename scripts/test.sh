@@ -78,7 +78,8 @@ lint() {
     stage "deno fmt" check_page fmt --check
     stage "deno lint" check_page lint
     stage "deno check" check_page check main.js
-    stage shellcheck shellcheck --external-sources --check-sourced lamna .ci/run scripts/fuzz
+    stage shellcheck shellcheck --external-sources --check-sourced lamna .ci/run scripts/fuzz \
+        packaging/completion.bash
 }
 
 test_c() {
@@ -120,7 +121,7 @@ run_tests() {
     --quick) test_c "$build"; test_python -m "not slow" "$@" ;;
     --gpu) offer_nvidia; test_c "$build"; test_python --gpu "$@" ;;
     --published) offer_nvidia; test_python --published -m published "$@" ;;
-    --long) test_python --long -m long "$@" ;;
+    --long) install_packages "${long_packages[@]}"; test_python --long -m long "$@" ;;
     --sanitize) test_c "$build-sanitize"; stage ThreadSanitizer check_threads ;;
     --lint) lint ;;
     esac

@@ -2,15 +2,20 @@
 
 #include "base/file.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 char *lamna_program_folder(lamna_error *err) {
-    char path[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", path, sizeof path - 1) < 0) {
+    static const char self[] = "/proc/self/exe";
+    char path[PATH_MAX];
+    struct link_map *object = NULL; // the program's own has no name
+    const bool shared =
+        dladdr1(self, &(Dl_info){0}, (void **)&object, RTLD_DL_LINKMAP) && *object->l_name;
+    if (!realpath(shared ? object->l_name : self, path)) {
         lamna_error_system(err, errno, "finding the program's own file");
         return NULL;
     }

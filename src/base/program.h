@@ -5,7 +5,8 @@
 
 #include <stddef.h>
 
-// The folder that holds the executable, with links resolved. The caller frees it.
+// The folder of the file that this code runs from, which is the program or the shared library, with
+// links resolved. The caller frees it.
 char *lamna_program_folder(lamna_error *err);
 
 // The bytes of its own that are in memory, without mapped files; 0 where the system does not say.

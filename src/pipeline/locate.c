@@ -2,31 +2,47 @@
 
 #include "base/file.h"
 #include "base/program.h"
+#include "base/system.h"
 
 #include <lamna/hub.h>
 #include <lamna/model.h>
 
 static const char sample_name[] = "sample";
 
-// Where it is installed, where a checkout has it, and last the tree that this was built from.
+// Relative to the program or the library, as in bin/, lib/x86_64-linux-gnu/ or a checkout's build/.
+// A program that links the static library is elsewhere: for it come the tree that this was built
+// from, and the system's folders.
 static char *find_sample(lamna_error *err) {
-    static const char *const places[] = {"../share/lamna/sample", "../data/sample"};
-    char *program = lamna_program_folder(NULL), *path = NULL;
-    for (size_t i = 0; program && !path && i < LAMNA_COUNT(places); i++) {
-        path = lamna_format(NULL, "%s/%s", program, places[i]);
-        if (path && !lamna_is_folder(path)) {
+    const char *system = lamna_environment("XDG_DATA_DIRS");
+    char *here = lamna_program_folder(err);
+    if (!here) return NULL;
+    const struct {
+        const char *folders, *separators, *below;
+    } places[] = {
+        {here, "", "/../share/lamna/sample"},
+        {here, "", "/../../share/lamna/sample"},
+        {here, "", "/../data/sample"},
+        {LAMNA_SAMPLE_FOLDER, "", ""},
+        {system ? system : "/usr/local/share:/usr/share", ":", "/lamna/sample"},
+    };
+    char *path = NULL;
+    for (size_t i = 0; i < LAMNA_COUNT(places); i++) {
+        for (const char *rest = places[i].folders; *rest; rest += *rest != '\0') {
+            const size_t size = strcspn(rest, places[i].separators);
+            path = lamna_format(err, "%.*s%s", (int)size, rest, places[i].below);
+            if (!path || lamna_is_folder(path)) goto done;
             lamna_free(path);
-            path = NULL;
+            rest += size;
         }
     }
-    lamna_free(program);
-    if (path) return path;
-
-    if (lamna_is_folder(LAMNA_SAMPLE_FOLDER)) return lamna_strdup(LAMNA_SAMPLE_FOLDER, err);
+    path = NULL;
     lamna_error_set(err, LAMNA_NOT_FOUND,
-                    "the sample model is missing from share/lamna/sample, beside the program's "
-                    "folder: install Lamna again, or name another model");
-    return NULL;
+                    "the sample model is missing from %s/../share/lamna/sample: install Lamna "
+                    "again, or name another model",
+                    here);
+done:
+    lamna_free(here);
+    return path;
 }
 
 typedef struct {

@@ -12,7 +12,8 @@ lamna_nvidia_api lamna_nv;
 #define CALL(name, cuda, hip, ...) {#cuda, &lamna_nv.calls.name},
 
 static const char fetch_remedy[] =
-    "run `./lamna fetch-nvidia` to get it from NVIDIA's packages, or add its folder to "
+    "run `./lamna fetch-nvidia` (`lamna-fetch-nvidia`, once installed) to get it from NVIDIA's "
+    "packages, or add its folder to "
     "LD_LIBRARY_PATH";
 
 static const struct {
