@@ -22,6 +22,10 @@ foreach(source IN LISTS tests tools)
   endif()
 endforeach()
 
+# Preloaded into a program, it kills it at a chosen change to the disk.
+add_library(kill_at MODULE preload/kill_at.c)
+target_link_libraries(kill_at PRIVATE ${CMAKE_DL_LIBS})
+
 # Each fuzz/*.c is a libFuzzer target: see scripts/fuzz. In an ordinary build it replays its seeds.
 option(LAMNA_FUZZ "Link the fuzz targets with libFuzzer (needs clang)" OFF)
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)

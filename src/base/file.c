@@ -105,32 +105,50 @@ bool lamna_file_read(const char *path, size_t limit, lamna_buffer *out, lamna_er
     return lamna_buffer_check(out, err);
 }
 
+// Where the file system allows, a draft has no name until it is whole, so a process that is killed
+// leaves nothing behind. Elsewhere it has a hidden one from the start.
 struct lamna_draft {
     char *path, *temporary;
     int file;
 };
 
-bool lamna_draft_open(const char *path, lamna_draft **out, lamna_error *err) {
+static int folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash + 1 - path) : 0;
+}
+
+// Links the nameless file, or else makes the file, under a hidden name beside its path.
+static bool name_draft(lamna_draft *draft, lamna_error *err) {
     static atomic_uint serial;
+    char nameless[32];
+    snprintf(nameless, sizeof nameless, "/proc/self/fd/%d", draft->file);
+    for (;;) {
+        char *name = lamna_format(err, "%.*s.lamna-%ld-%u.part", folder_length(draft->path),
+                                  draft->path, (long)getpid(), atomic_fetch_add(&serial, 1));
+        if (!name) return false;
+        if (draft->file >= 0
+                ? linkat(AT_FDCWD, nameless, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0
+                : (draft->file = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) >= 0) {
+            draft->temporary = name;
+            return true;
+        }
+        int fault = errno;
+        lamna_free(name);
+        if (fault != EEXIST) return lamna_fail_system(err, fault, "writing %s", draft->path);
+    }
+}
+
+bool lamna_draft_open(const char *path, lamna_draft **out, lamna_error *err) {
     lamna_draft *draft = *out = lamna_alloc(1, sizeof *draft, err);
     if (!draft) return false;
-
-    const char *slash = strrchr(path, '/');
-    int folder = slash ? (int)(slash + 1 - path) : 0;
     draft->file = -1;
-    draft->path = lamna_strdup(path, err);
-    while (draft->path) {
-        draft->temporary = lamna_format(err, "%.*s.lamna-%ld-%u.part", folder, path, (long)getpid(),
-                                        atomic_fetch_add(&serial, 1));
-        if (!draft->temporary) break;
-        draft->file = open(draft->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (draft->file >= 0) return true;
-        if (errno != EEXIST) {
-            lamna_error_system(err, errno, "writing %s", path);
-            break;
-        }
-        lamna_free(draft->temporary);
-    }
+    char *folder = lamna_format(err, "%.*s.", folder_length(path), path);
+    if (folder && access("/proc/self/fd", X_OK) == 0)
+        draft->file = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    bool ok = folder && (draft->path = lamna_strdup(path, err)) &&
+              (draft->file >= 0 || name_draft(draft, err));
+    lamna_free(folder);
+    if (ok) return true;
     lamna_draft_close(draft);
     *out = NULL;
     return false;
@@ -154,19 +172,18 @@ static int rename_unless_taken(const char *from, const char *to) {
 
 bool lamna_draft_commit(lamna_draft *draft, lamna_commit_mode mode, lamna_error *err) {
     int (*move)(const char *, const char *) = mode == LAMNA_KEEP ? rename_unless_taken : rename;
-    if ((mode == LAMNA_DISPOSABLE || fsync(draft->file) == 0) &&
-        move(draft->temporary, draft->path) == 0)
-        return true;
+    if (mode != LAMNA_DISPOSABLE && fsync(draft->file) != 0)
+        return lamna_fail_system(err, errno, "writing %s", draft->path);
+    if (!draft->temporary && !name_draft(draft, err)) return false;
+    if (move(draft->temporary, draft->path) == 0) return true;
     if (errno == EEXIST) return lamna_fail(err, LAMNA_BUSY, "%s already exists", draft->path);
     return lamna_fail_system(err, errno, "writing %s", draft->path);
 }
 
 void lamna_draft_close(lamna_draft *draft) {
     if (!draft) return;
-    if (draft->file >= 0) {
-        close(draft->file);
-        unlink(draft->temporary);
-    }
+    if (draft->file >= 0) close(draft->file);
+    if (draft->temporary) unlink(draft->temporary);
     lamna_free(draft->temporary);
     lamna_free(draft->path);
     lamna_free(draft);

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -60,24 +60,34 @@ bool lamna_file_link(const char *target, const char *path) {
     return symlink(target, path) == 0 || errno == EEXIST;
 }
 
-char *lamna_folder_draft(const char *path, lamna_error *err) {
-    static atomic_uint serial;
-    for (;;) {
-        char *draft =
-            lamna_format(err, "%s.%ld-%u.part", path, (long)getpid(), atomic_fetch_add(&serial, 1));
-        if (!draft || mkdir(draft, 0777) == 0) return draft;
-        int fault = errno;
-        lamna_free(draft);
-        if (fault == EEXIST) continue;
-        lamna_error_system(err, fault, "creating %s", path);
-        return NULL;
-    }
-}
-
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
     (void)status, (void)kind, (void)walk;
     (void)remove(path);
     return 0;
+}
+
+static int remove_within(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    return walk->level > 0 ? remove_entry(path, status, kind, walk) : 0;
+}
+
+char *lamna_folder_draft(const char *path, lamna_handle *hold, lamna_error *err) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    char *draft = lamna_format(err, "%.*s.%s.part", (int)(name - path), path, name);
+    if (!draft) return NULL;
+    const bool is_there = mkdir(draft, 0777) == 0 || errno == EEXIST;
+    int folder = is_there ? open(draft, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    *hold = (lamna_handle){folder >= 0, folder};
+    if (!hold->open) {
+        lamna_error_system(err, errno, "creating %s", path);
+    } else if (flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        lamna_error_set(err, LAMNA_BUSY, "another program is writing %s", path);
+    } else {
+        nftw(draft, remove_within, 16, FTW_DEPTH | FTW_PHYS);
+        return draft;
+    }
+    lamna_handle_close(hold);
+    lamna_free(draft);
+    return NULL;
 }
 
 void lamna_folder_remove(const char *path) {

@@ -28,8 +28,10 @@ bool lamna_file_move(const char *from, const char *to, lamna_error *err);
 // Takes the place of a file. Returns false where the file system has no symbolic links.
 bool lamna_file_link(const char *target, const char *path);
 
-// Makes a new folder beside `path`, to be moved there when it is whole. The caller frees the name.
-char *lamna_folder_draft(const char *path, lamna_error *err);
+// Gives an empty, hidden folder beside `path`, to be moved there when it is whole: the one that a
+// killed process left, if there is one. The caller frees the name, and closes `hold` when it is
+// done.
+char *lamna_folder_draft(const char *path, lamna_handle *hold, lamna_error *err);
 void lamna_folder_remove(const char *path); // with all in it; links are not followed
 
 uint64_t lamna_disk_free(const char *folder); // bytes; UINT64_MAX where it is not known

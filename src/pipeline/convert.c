@@ -143,7 +143,8 @@ static bool write_component(const conversion *c, lamna_part part, const char *to
 static bool write_folder(const conversion *c, const char *to, lamna_error *err) {
     const json_t *hints = c->checkpoint->hints;
     json_t *index = lamna_export_index(c->checkpoint, err);
-    char *draft = index ? lamna_folder_draft(to, err) : NULL;
+    lamna_handle hold = {0};
+    char *draft = index ? lamna_folder_draft(to, &hold, err) : NULL;
     bool ok =
         draft && lamna_json_write_in(draft, "model_index.json", index, err) &&
         (json_object_size(hints) == 0 || lamna_json_write_in(draft, "lamna.json", hints, err));
@@ -151,6 +152,7 @@ static bool write_folder(const conversion *c, const char *to, lamna_error *err) 
         if (c->checkpoint->parts[part].config) ok = write_component(c, part, draft, err);
     ok = ok && lamna_file_move(draft, to, err);
     if (draft && !ok) lamna_folder_remove(draft);
+    lamna_handle_close(&hold);
     lamna_free(draft);
     json_decref(index);
     return ok;

@@ -158,3 +158,9 @@ def llama_cpp():
     if not (prefix / "bin" / "llama-quantize").exists():
         pytest.skip("llama.cpp is absent; install micromamba, or set LAMNA_LLAMA_CPP to its prefix")
     return prefix
+
+
+@pytest.fixture(params=[6, pytest.param(None, marks=pytest.mark.long)], ids=["some", "all"])
+def moments(request):
+    """At how many of its changes to the disk to kill a program; None is at each."""
+    return request.param

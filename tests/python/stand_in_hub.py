@@ -44,6 +44,8 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body[:sent])
+        if sent is not None and self.server.hub.stalls:
+            self.rfile.read(1)  # until the client hangs up
 
     def do_GET(self):
         hub = self.server.hub
@@ -120,6 +122,7 @@ class Hub:
         self.requests = []  # (server, method, path, headers)
         self.interruptions = []  # (status, body, headers), each in place of one of the hub's answers
         self.drops = []  # for the next large downloads, the bytes after which each is cut off
+        self.stalls = False  # those downloads fall silent, and their connections stay open
         self.resumes = True
         self.spoil = lambda data: data
         self.forged_about, self.forged_headers = {}, {}

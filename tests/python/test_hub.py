@@ -5,15 +5,18 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import filelock
 import huggingface_hub
 import pytest
 
+from killing import kills
 from stand_in_hub import TOKEN, Hub, Repository, etag_of
 
 INVALID, NOT_FOUND, DAMAGED, UNSUPPORTED, UNAVAILABLE, DENIED, _, IO, CANCELLED = range(1, 10)
@@ -88,7 +91,7 @@ def pull(tool, environment):
     def pull(*words, name="some/model", code=0, preexec_fn=None, **env):
         run = tool("hub_pull", name, *words, env=environment | env, preexec_fn=preexec_fn)
         result = json.loads(run.stdout)
-        assert result["code"] == code, result["message"]
+        assert code in (None, result["code"]), result["message"]
         return result
 
     return pull
@@ -218,6 +221,38 @@ def test_dropped_connections_are_resumed(pull, hub, resumes):
     assert whole(pull())
     ranges = [headers["Range"] for headers in hub.store_requests()[:3]]
     assert ranges == [None, "bytes=300000-", f"bytes={800_000 if resumes else 500_000}-"]
+
+
+@pytest.mark.slow
+def test_a_stalled_download_is_resumed(pull, hub):
+    hub.drops, hub.stalls = [300], True
+    assert whole(pull(HF_HUB_DOWNLOAD_TIMEOUT=1))
+    assert hub.store_requests()[1]["Range"] == "bytes=300-"
+
+
+def test_a_stalled_download_can_be_cancelled(pull, hub, home):
+    hub.drops, hub.stalls = [700_000], True
+    pull("cancel=700000", code=CANCELLED, HF_HUB_DOWNLOAD_TIMEOUT=100_000)
+    assert len(partial_files(home)) == 1
+
+
+def test_a_download_that_is_killed_anywhere_is_never_taken_for_whole(
+    pull, build, environment, home, moments
+):
+    command = [build / "tests/hub_pull", "some/model"]
+    files = Repository(NEEDED).files
+    for _ in kills(command, moments, lambda: shutil.rmtree(home), environment):
+        for snapshot in home.glob("hub/*/snapshots/*"):
+            assert contents({"path": snapshot}).items() <= files.items()
+        offline = pull(code=None, HF_HUB_OFFLINE="1")
+        assert offline["code"] == UNAVAILABLE or whole(offline)
+        assert whole(pull()) and partial_files(home) == []
+
+
+def test_processes_that_pull_at_once_download_each_file_once(pull, hub):
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(whole, pool.map(lambda _: pull(), range(4))))
+    assert len(hub.store_requests()) == len(hub.blobs)
 
 
 def test_a_stopped_download_is_resumed_by_the_next(pull, hub, home):
