@@ -12,6 +12,12 @@ struct lamna_array {
     bool owns; // its memory
 };
 
+// Where that index of its first axis begins.
+static inline lamna_address lamna_array_item(const lamna_array *array, size_t index) {
+    return array->address +
+           index * (lamna_type_bytes(array->type) / (size_t)array->type.shape.dims[0]);
+}
+
 // Between the public form of a type and the graph's.
 bool lamna_type_import(lamna_array_type given, lamna_type *out, lamna_error *err);
 lamna_array_type lamna_type_export(lamna_type type);

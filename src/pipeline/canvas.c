@@ -141,6 +141,14 @@ bool lamna_canvas_lay_out(const lamna_session *session, const lamna_request *r, 
     return true;
 }
 
+lamna_canvas lamna_canvas_enlarge(lamna_canvas c, lamna_size painting, lamna_area area) {
+    c.painting = painting;
+    if (area != LAMNA_AREA_RESIZED) return c;
+    c.frame = painting;
+    c.region = all_of(painting);
+    return c;
+}
+
 // Graph fragments.
 
 lamna_value lamna_picture_input(lamna_graph *g, const char *name, lamna_size size, int channels,

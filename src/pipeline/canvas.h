@@ -50,6 +50,9 @@ lamna_canvas lamna_canvas_plain(lamna_size picture, lamna_size painting, lamna_f
 bool lamna_canvas_lay_out(const lamna_session *session, const lamna_request *request,
                           lamna_canvas *out, lamna_error *err);
 
+// A masked canvas for painting again at a larger size. A frame that was resized grows too.
+lamna_canvas lamna_canvas_enlarge(lamna_canvas canvas, lamna_size painting, lamna_area area);
+
 // Graph fragments, on pictures [1, H, W, C].
 
 lamna_value lamna_picture_input(lamna_graph *g, const char *name, lamna_size size, int channels,

@@ -115,45 +115,71 @@ static void build_hint(lamna_graph *g, void *context) {
 }
 
 void lamna_controls_describe(lamna_job *job) {
-    lamna_recipe *unet = &job->unet.recipe;
     for (lamna_job_control *c = job->controls; c < job->controls + job->control_count; c++) {
         lamna_network_describe_plain(&c->hint, job, "hint", &job->canvas, sizeof job->canvas,
                                      build_hint);
         c->hint.recipe.variant = lamna_hint_key(&c->asked);
-        unet->variant = lamna_hash_bytes(unet->variant, &c->config, sizeof c->config);
-        unet->weights.changes = lamna_hash_bytes(unet->weights.changes, &c->weights.identity,
-                                                 sizeof c->weights.identity);
     }
 }
 
-void lamna_controls_declare(lamna_graph *g, const lamna_job *job, lamna_controlnet_inputs *out) {
-    const lamna_type hint = {job->unet.dtype,
+void lamna_controls_vary(lamna_network *unet) {
+    lamna_recipe *r = &unet->recipe;
+    for (size_t i = 0; i < unet->job->control_count; i++) {
+        const lamna_job_control *c = &unet->job->controls[i];
+        if (!(unet->controls >> i & 1)) continue;
+        lamna_network_vary(unet, (int64_t)i);
+        r->variant = lamna_hash_bytes(r->variant, &c->config, sizeof c->config);
+        r->weights.changes =
+            lamna_hash_bytes(r->weights.changes, &c->weights.identity, sizeof c->weights.identity);
+    }
+}
+
+size_t lamna_controls_declare(lamna_graph *g, const lamna_network *unet,
+                              lamna_controlnet_inputs *out) {
+    const lamna_job *job = unet->job;
+    const lamna_type hint = {unet->dtype,
                              LAMNA_SHAPE(1, job->request.height, job->request.width, 3)};
-    for (const lamna_job_control *c = job->controls; c < job->controls + job->control_count; c++) {
+    size_t count = 0;
+    for (size_t i = 0; i < job->control_count; i++) {
+        const lamna_job_control *c = &job->controls[i];
+        if (!(unet->controls >> i & 1)) continue;
         const lamna_type scales = {LAMNA_F32, LAMNA_SHAPE((int64_t)job->words.prompt_count,
                                                           lamna_controlnet_results(&c->config))};
-        *out = (lamna_controlnet_inputs){&c->config, c->scope};
-        out->hint = lamna_input(g, c->hint_port, hint, LAMNA_STAGE_REQUEST);
-        out->scales = lamna_input(g, c->scales_port, scales, LAMNA_STAGE_STEP);
-        out++;
+        lamna_controlnet_inputs *own = &out[count++];
+        *own = (lamna_controlnet_inputs){&c->config, c->scope};
+        own->hint = lamna_input(g, c->hint_port, hint, LAMNA_STAGE_REQUEST);
+        own->scales = lamna_input(g, c->scales_port, scales, LAMNA_STAGE_STEP);
     }
+    return count;
 }
 
 bool lamna_controls_start(lamna_job *job, lamna_error *err) {
-    for (const lamna_job_control *c = job->controls; c < job->controls + job->control_count; c++)
-        if (!lamna_bitmap_write(c->hint.routine, "picture", c->asked.image, err) ||
+    for (size_t i = 0; i < job->control_count; i++) {
+        const lamna_job_control *c = &job->controls[i];
+        const lamna_array *given = job->handover ? job->handover->controls[i] : NULL;
+        if (!(given ? lamna_handover_give(&c->hint, "picture", given, 0, err)
+                    : lamna_bitmap_write(c->hint.routine, "picture", c->asked.image, err)) ||
             !lamna_routine_run(c->hint.routine, LAMNA_STAGE_STEP, err) ||
             !lamna_routine_pass(job->unet.routine, c->hint_port, 0, c->hint.routine, "hint", err))
             return false;
+    }
     return true;
 }
 
-static bool feed(const lamna_job *job, const lamna_job_control *control, size_t evaluation,
+unsigned lamna_controls_steering(const lamna_job *job, size_t evaluation) {
+    const double all = (double)job->schedule.count + (double)job->handed_on;
+    unsigned bits = 0;
+    for (size_t i = 0; i < job->control_count; i++) {
+        const lamna_control *c = &job->controls[i].asked;
+        if ((double)evaluation / all >= c->start && (double)(evaluation + 1) / all <= c->end)
+            bits |= 1U << i;
+    }
+    return bits;
+}
+
+static bool feed(const lamna_job *job, const lamna_job_control *control, bool steers,
                  lamna_error *err) {
     const lamna_control *c = &control->asked;
-    const double all = (double)job->schedule.count + (double)job->handed_on;
-    const bool steers =
-        (double)evaluation / all >= c->start && (double)(evaluation + 1) / all <= c->end;
     const size_t count = (size_t)lamna_controlnet_results(&control->config),
                  prompts = job->words.prompt_count;
 
@@ -170,7 +196,8 @@ static bool feed(const lamna_job *job, const lamna_job_control *control, size_t 
 }
 
 bool lamna_controls_feed(lamna_job *job, size_t evaluation, lamna_error *err) {
+    const unsigned steering = lamna_controls_steering(job, evaluation);
     for (size_t i = 0; i < job->control_count; i++)
-        if (!feed(job, &job->controls[i], evaluation, err)) return false;
+        if (!feed(job, &job->controls[i], steering >> i & 1, err)) return false;
     return true;
 }

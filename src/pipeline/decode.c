@@ -67,15 +67,23 @@ static bool all_finite(const float *values, size_t count) {
     return true;
 }
 
+static bool locate_latents(const lamna_job *job, lamna_address *address, lamna_error *err) {
+    size_t bytes;
+    if (job->parts & LAMNA_DO_DENOISE)
+        return lamna_routine_locate(job->unet.routine, "latent", address, &bytes, err);
+    *address = lamna_given_latent(job)->address;
+    return true;
+}
+
 static bool fetch_latent(lamna_job *job, const float *latents, size_t index, lamna_error *err) {
     lamna_device *device = lamna_engine_device(job->engine);
     lamna_address to, from;
-    size_t bytes, batch_bytes;
+    size_t bytes;
     if (!lamna_routine_locate(job->vae.routine, "latent", &to, &bytes, err)) return false;
     if (latents)
         return device->backend->write(device, to, (const char *)latents + index * bytes, bytes,
                                       err);
-    return lamna_routine_locate(job->unet.routine, "latent", &from, &batch_bytes, err) &&
+    return locate_latents(job, &from, err) &&
            device->backend->copy(device, to, from + index * bytes, bytes, err);
 }
 
@@ -85,13 +93,18 @@ static bool deliver(lamna_job *job, size_t index, lamna_error *err) {
     lamna_address from;
     size_t bytes;
     lamna_routine *paste = job->paste.routine;
+    if (paste && index < lamna_source_count(job) &&
+        !(lamna_source_write(&job->paste, index, err) &&
+          lamna_routine_run(paste, LAMNA_STAGE_REQUEST, err)))
+        return false;
     if (paste && !(lamna_routine_pass(paste, "painting", 0, job->vae.routine, "pixels", err) &&
                    lamna_routine_run(paste, LAMNA_STAGE_STEP, err)))
         return false;
     if (!lamna_routine_locate(paste ? paste : job->vae.routine, "pixels", &from, &bytes, err))
         return false;
-    if (job->image)
-        return device->backend->copy(device, job->image->address + index * bytes, from, bytes, err);
+    const lamna_array *array = job->handover ? job->handover->made : job->image;
+    if (array)
+        return device->backend->copy(device, lamna_array_item(array, index), from, bytes, err);
     return device->backend->read(device, job->result->pixels + index * bytes, from, bytes, err);
 }
 
@@ -108,9 +121,7 @@ static bool decode_one(lamna_job *job, const float *latents, size_t index, float
 static bool decode_all(lamna_job *job, const float *latents, bool *finite, lamna_error *err) {
     size_t count = job->result->count, rows = (size_t)job->request.height;
     float *row_sums = lamna_alloc(rows, sizeof *row_sums, err);
-    lamna_routine *paste = job->paste.routine;
-    bool ok = row_sums && (!paste || (lamna_source_write(job, paste, err) &&
-                                      lamna_routine_run(paste, LAMNA_STAGE_REQUEST, err)));
+    bool ok = row_sums;
     *finite = true;
     for (size_t i = 0; ok && *finite && i < count; i++) {
         ok = lamna_job_advance(job, LAMNA_PHASE_DECODE, i, count, err) &&
@@ -149,13 +160,17 @@ static bool recover(lamna_job *job, const float *latents, lamna_error *err) {
     float *own = NULL;
     bool ok = true, finite = false;
     if (!latents) {
+        lamna_device *device = lamna_engine_device(job->engine);
+        lamna_address from;
         latents = own = lamna_alloc(count, sizeof *own, err);
-        ok = own && lamna_routine_read(job->unet.routine, "latent", own, count * sizeof *own, err);
+        ok = own && locate_latents(job, &from, err) &&
+             device->backend->read(device, own, from, count * sizeof *own, err);
     }
     if (ok && !all_finite(latents, count))
-        ok = not_finite(job->origin == LAMNA_FROM_NOISE ? "the text encoder or the UNet"
-                                                        : "an encoder or the UNet",
-                        job->unet.dtype, err);
+        ok = not_finite(job->handover                     ? "the script or a network before the VAE"
+                        : job->origin == LAMNA_FROM_NOISE ? "the text encoder or the UNet"
+                                                          : "an encoder or the UNet",
+                        job->model->session->dtype, err);
     if (ok && job->vae.dtype == LAMNA_F16)
         ok = widen_vae(job, err) && decode_all(job, latents, &finite, err);
     lamna_free(own);

@@ -13,11 +13,10 @@ static void build(lamna_graph *g, void *context) {
     int64_t tokens = (int64_t)job->words.chunks * job->words.length;
 
     lamna_controlnet_inputs controls[LAMNA_MAX_CONTROLS];
-    lamna_controls_declare(g, job, controls);
+    const size_t control_count = lamna_controls_declare(g, network, controls);
     lamna_sampler_ports sampler = lamna_sampler_enter(g, job->latent);
     lamna_unet_inputs in = {lamna_cast(g, lamna_source_declare(g, job, &sampler), network->dtype),
-                            sampler.timestep, .controls = controls,
-                            .control_count = job->control_count};
+                            sampler.timestep, .controls = controls, .control_count = control_count};
     for (size_t i = 0; i < model->encoder_count; i++) {
         lamna_value part = input(g, lamna_context_port(i), network->dtype,
                                  LAMNA_SHAPE(prompts, tokens, model->encoders[i].config.width));
@@ -34,16 +33,35 @@ static void build(lamna_graph *g, void *context) {
     lamna_output(g, "latent", lamna_sampler_leave(g, &sampler, lamna_unet(g, &model->unet, &in)));
 }
 
-void lamna_denoise_describe(lamna_job *job) {
+static void describe(lamna_job *job, lamna_network *unet, unsigned controls) {
     const lamna_model *model = job->model;
     lamna_unet_config config = model->unet;
     config.size = (lamna_ints){0}; // a default, which does not make it another network
-    lamna_network_describe(&job->unet, job, LAMNA_PART_UNET, model->session->dtype, &config,
+    lamna_network_describe(unet, job, LAMNA_PART_UNET, model->session->dtype, &config,
                            sizeof config, build);
-    for (int i = 0; i < job->latent.rank; i++) lamna_network_vary(&job->unet, job->latent.dims[i]);
-    lamna_network_vary(&job->unet, (int64_t)job->words.prompt_count);
-    lamna_network_vary(&job->unet, (int64_t)job->words.chunks * job->words.length);
-    lamna_network_vary(&job->unet, model->encoders[0].config.width);
+    unet->controls = controls;
+    for (int i = 0; i < job->latent.rank; i++) lamna_network_vary(unet, job->latent.dims[i]);
+    lamna_network_vary(unet, (int64_t)job->words.prompt_count);
+    lamna_network_vary(unet, (int64_t)job->words.chunks * job->words.length);
+    lamna_network_vary(unet, model->encoders[0].config.width);
+    lamna_source_vary(unet);
+    lamna_controls_vary(unet);
+}
+
+// The UNet with just those ControlNets; or, where the job has none such, with all of them.
+static const lamna_network *unet_with(const lamna_job *job, unsigned controls) {
+    for (size_t i = 0; i < job->lighter_count; i++)
+        if (job->lighter[i].controls == controls) return &job->lighter[i];
+    return &job->unet;
+}
+
+void lamna_denoise_describe(lamna_job *job) {
+    describe(job, &job->unet, (1U << job->control_count) - 1);
+    for (size_t i = 0; i < job->schedule.count && job->lighter_count < LAMNA_MAX_LIGHTER; i++) {
+        const unsigned steering = lamna_controls_steering(job, i);
+        if (unet_with(job, steering)->controls != steering)
+            describe(job, &job->lighter[job->lighter_count++], steering);
+    }
     lamna_source_describe(job);
     lamna_controls_describe(job);
 }
@@ -66,6 +84,34 @@ static bool write_conditions(const lamna_job *job, lamna_error *err) {
             lamna_routine_write(unet, "guidance", &guidance, sizeof guidance, err));
 }
 
+// Runs a program of a lighter UNet on the inputs that the whole one was given.
+static bool stand_in(const lamna_job *job, lamna_routine *lighter, lamna_stage stage,
+                     lamna_error *err) {
+    const lamna_plan *plan = lamna_routine_plan(lighter);
+    for (const lamna_port *p = plan->ports.items; p < plan->ports.items + plan->ports.count; p++)
+        if (plan->regions.items[p->region].stage == stage && strcmp(p->name, "latent") != 0 &&
+            !lamna_routine_pass(lighter, p->name, 0, job->unet.routine, p->name, err))
+            return false;
+    return lamna_routine_run(lighter, stage, err);
+}
+
+static bool give_words(lamna_job *job, int step, lamna_error *err) {
+    bool ok = lamna_encode(job, step, err);
+    for (size_t i = 0; ok && i < job->lighter_count; i++)
+        ok = stand_in(job, job->lighter[i].routine, LAMNA_STAGE_REQUEST, err);
+    return ok;
+}
+
+// Whichever plan runs, the sampler's state ends in the whole UNet's ports.
+static bool evaluate(const lamna_job *job, size_t evaluation, lamna_error *err) {
+    lamna_routine *whole = job->unet.routine;
+    lamna_routine *own = unet_with(job, lamna_controls_steering(job, evaluation))->routine;
+    if (own == whole) return lamna_routine_run(whole, LAMNA_STAGE_STEP, err);
+    return stand_in(job, own, LAMNA_STAGE_STEP, err) &&
+           lamna_routine_pass(whole, LAMNA_SLOTS_PORT, 0, own, LAMNA_SLOTS_PORT, err) &&
+           lamna_routine_pass(whole, "latent", 0, own, "latent", err);
+}
+
 // The host stays one evaluation ahead: it draws the next one's noise while the device works.
 static bool iterate(lamna_job *job, lamna_error *err) {
     const lamna_evaluation *evaluations = job->schedule.evaluations;
@@ -74,10 +120,9 @@ static bool iterate(lamna_job *job, lamna_error *err) {
         int step = evaluations[i].step;
         bool same_words = i == 0 || lamna_words_agree(&job->words, step, evaluations[i - 1].step);
         if (!lamna_job_advance(job, LAMNA_PHASE_DENOISE, i, count, err) ||
-            !(same_words || lamna_encode(job, step, err)) ||
+            !(same_words || give_words(job, step, err)) ||
             !lamna_sampler_feed(job->sampler, i, err) || !lamna_source_feed(job, i, err) ||
-            !lamna_controls_feed(job, i, err) ||
-            !lamna_routine_run(job->unet.routine, LAMNA_STAGE_STEP, err) ||
+            !lamna_controls_feed(job, i, err) || !evaluate(job, i, err) ||
             !lamna_engine_wait(job->engine, i + 1 < count ? 1 : 0, err))
             return false;
     }
@@ -89,6 +134,6 @@ bool lamna_denoise(lamna_job *job, lamna_error *err) {
     return lamna_job_advance(job, LAMNA_PHASE_ENCODE, 0, 0, err) && write_conditions(job, err) &&
            lamna_source_start(job, err) && (!job->noise || lamna_start(job, job->sampler, err)) &&
            lamna_controls_start(job, err) &&
-           lamna_encode(job, job->schedule.evaluations[0].step, err) &&
+           give_words(job, job->schedule.evaluations[0].step, err) &&
            lamna_engine_wait(job->engine, 0, err) && iterate(job, err);
 }

@@ -106,20 +106,30 @@ static bool write_prompts(const lamna_job *job, size_t index, const lamna_chunk_
 }
 
 static bool run_encoder(const lamna_job *job, size_t index, int step, lamna_error *err) {
-    lamna_routine *routine = job->encoders[index].routine, *unet = job->unet.routine;
     lamna_chunk_list chunks = {0};
     bool ok = lamna_words_chunk(&job->words, index, step, &chunks, err) &&
               write_tokens(job, index, &chunks, err) && write_prompts(job, index, &chunks, err) &&
-              lamna_routine_run(routine, LAMNA_STAGE_STEP, err) &&
-              lamna_routine_pass(unet, lamna_context_port(index), 0, routine, "context", err);
-    if (ok && job->model->encoders[index].pools)
-        ok = lamna_routine_pass(unet, "pooled", 0, routine, "pooled", err);
+              lamna_routine_run(job->encoders[index].routine, LAMNA_STAGE_STEP, err);
     lamna_free(chunks.items);
     return ok;
 }
 
+static bool pass_to_unet(const lamna_job *job, lamna_error *err) {
+    for (size_t i = 0; i < job->model->encoder_count; i++) {
+        lamna_routine *from = job->encoders[i].routine, *unet = job->unet.routine;
+        if (!lamna_routine_pass(unet, lamna_context_port(i), 0, from, "context", err) ||
+            (job->model->encoders[i].pools &&
+             !lamna_routine_pass(unet, "pooled", 0, from, "pooled", err)))
+            return false;
+    }
+    return true;
+}
+
 bool lamna_encode(lamna_job *job, int step, lamna_error *err) {
-    for (size_t i = 0; i < job->model->encoder_count; i++)
+    const bool given = lamna_given_text(job);
+    for (size_t i = 0; !given && i < job->model->encoder_count; i++)
         if (!run_encoder(job, i, step, err)) return false;
-    return lamna_routine_run(job->unet.routine, LAMNA_STAGE_REQUEST, err);
+    if (job->parts & LAMNA_DO_TEXT) return lamna_handover_text(job, err);
+    return (given ? lamna_handover_text(job, err) : pass_to_unet(job, err)) &&
+           lamna_routine_run(job->unet.routine, LAMNA_STAGE_REQUEST, err);
 }

@@ -19,12 +19,13 @@ static bool make_pictures(lamna_job *job, lamna_error *err) {
     const lamna_size size = job->canvas.frame;
     lamna_result *result = job->result;
     size_t count = (size_t)job->request.batch_size, bytes = lamna_size_pixels(size) * 3;
+    const bool stays = job->image || job->handover; // on the device
     result->pictures = lamna_alloc(count, sizeof *result->pictures, err);
-    result->pixels = result->pictures ? lamna_alloc(count, job->image ? 0 : bytes, err) : NULL;
+    result->pixels = result->pictures ? lamna_alloc(count, stays ? 0 : bytes, err) : NULL;
     if (!result->pixels) return false;
 
     result->count = count;
-    for (size_t i = 0; !job->image && i < count; i++) {
+    for (size_t i = 0; !stays && i < count; i++) {
         lamna_seeds seeds = lamna_seeds_at(job->seeds, i);
         result->pictures[i] = (lamna_picture){size.width, size.height, result->pixels + i * bytes,
                                               seeds.seed, seeds.variation_seed};
@@ -55,6 +56,21 @@ static bool profile(lamna_job *job, lamna_error *err) {
     return true;
 }
 
+// What a stage leaves that ends before the pixels.
+static bool hand_over(lamna_job *job, lamna_error *err) {
+    if (job->parts & LAMNA_DO_DENOISE) return lamna_handover_keep(job, &job->unet, "latent", err);
+    if (!lamna_job_advance(job, LAMNA_PHASE_ENCODE, 0, 0, err)) return false;
+    if (job->parts & LAMNA_DO_TEXT) return lamna_encode(job, 0, err);
+    return lamna_source_gather(job, err) && lamna_handover_keep(job, &job->noising, "moments", err);
+}
+
+static bool finish(lamna_job *job, lamna_error *err) {
+    if (!(job->parts & LAMNA_DO_DECODE)) return !job->handover || hand_over(job, err);
+    const bool has_latent = (job->parts & LAMNA_DO_DENOISE) || lamna_given_latent(job);
+    return make_pictures(job, err) &&
+           (has_latent ? lamna_decode(job, NULL, err) : decode_noise(job, err));
+}
+
 // With the device to itself.
 static bool work(lamna_job *passes, size_t count, lamna_error *err) {
     lamna_job *last = &passes[count - 1];
@@ -63,10 +79,7 @@ static bool work(lamna_job *passes, size_t count, lamna_error *err) {
         if (!lamna_job_advance(job, LAMNA_PHASE_LOAD, 0, 0, err) || !lamna_job_place(job, err) ||
             (denoises && !lamna_denoise(job, err)))
             return false;
-    if ((last->parts & LAMNA_DO_DECODE) &&
-        !(make_pictures(last, err) &&
-          (denoises ? lamna_decode(last, NULL, err) : decode_noise(last, err))))
-        return false;
+    if (!finish(last, err)) return false;
 
     for (lamna_job *job = passes; job <= last && (last->parts & LAMNA_DO_PROFILE); job++)
         if (!profile(job, err)) return false;
@@ -74,10 +87,10 @@ static bool work(lamna_job *passes, size_t count, lamna_error *err) {
 }
 
 static void describe(lamna_job *job, const lamna_job *next) {
-    if (job->parts & LAMNA_DO_DENOISE) {
-        lamna_denoise_describe(job);
+    if (job->parts & LAMNA_DO_DENOISE) lamna_denoise_describe(job);
+    if (job->parts & LAMNA_DO_MOMENTS) lamna_source_describe(job);
+    if ((job->parts & (LAMNA_DO_DENOISE | LAMNA_DO_TEXT)) && !lamna_given_text(job))
         for (size_t i = 0; i < job->model->encoder_count; i++) lamna_encode_describe(job, i);
-    }
     if (job->noise) lamna_start_describe(job);
     if (next ? next->origin == LAMNA_FROM_PIXELS : job->parts & LAMNA_DO_DECODE)
         lamna_decode_describe(job);
@@ -108,7 +121,9 @@ static bool run_passes(const lamna_job *first, lamna_error *err) {
     if (!passes) return false;
     size_t count = 0;
     passes[0] = *first;
-    bool ok = lamna_passes_interpret(passes, &count, err) && run(passes, count, err);
+    bool ok = lamna_passes_interpret(passes, &count, err) &&
+              (!first->handover || lamna_handover_open(&passes[count - 1], err)) &&
+              run(passes, count, err);
     snprintf(first->result->scheduler, sizeof first->result->scheduler, "%s",
              passes->schedule.name);
     for (size_t i = 0; i < count; i++) lamna_pass_release(&passes[i]);

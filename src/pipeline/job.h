@@ -13,7 +13,11 @@
 #include "pipeline/words.h"
 #include "weights/lora.h"
 
-enum { LAMNA_PHASE_COUNT = LAMNA_PHASE_DECODE + 1, LAMNA_MAX_NETWORKS = 12 + LAMNA_MAX_CONTROLS };
+enum {
+    LAMNA_PHASE_COUNT = LAMNA_PHASE_DECODE + 1,
+    LAMNA_MAX_LIGHTER = 3, // UNets without some of a job's ControlNets
+    LAMNA_MAX_NETWORKS = 12 + LAMNA_MAX_LIGHTER + LAMNA_MAX_CONTROLS,
+};
 
 struct lamna_result {
     lamna_picture *pictures;
@@ -45,6 +49,7 @@ typedef struct {
     lamna_recipe recipe; // its context is this struct
     lamna_routine *routine;
     int tile;          // of a VAE, as lamna_vae_config has it
+    unsigned controls; // of a UNet: a bit for each of the job's ControlNets that it holds
     lamna_error error; // of preparing, which happens on a thread of its own
 } lamna_network;
 
@@ -57,13 +62,23 @@ typedef struct {
     lamna_network hint;                             // from its picture to its hint
 } lamna_job_control;
 
+// What a stage of a script takes on the device, each of which may be NULL, and what it makes.
+typedef struct lamna_handover {
+    const lamna_array *text;   // in the place of the prompts' encoding
+    const lamna_array *latent; // to start from, or to decode; or the moments to sample it from
+    // The pixels of the request's bitmaps, which then give only their sizes.
+    const lamna_array *init, *controls[LAMNA_MAX_CONTROLS];
+    bool (*create)(struct lamna_handover *handover, lamna_type type, lamna_error *err); // `made`
+    lamna_array *made;
+} lamna_handover;
+
 // Where the first latent comes from.
 typedef enum {
     LAMNA_FROM_NOISE,
     LAMNA_FROM_PICTURE, // the request's `init`
     // The pass before:
     LAMNA_FROM_PIXELS, // its pictures, enlarged
-    LAMNA_FROM_LATENT, // its latents, enlarged
+    LAMNA_FROM_LATENT, // its latents, enlarged; or a script's
     LAMNA_FROM_MIDWAY, // its latents as they are, still noisy
 } lamna_origin;
 
@@ -83,6 +98,8 @@ struct lamna_job {
     lamna_job_control controls[LAMNA_MAX_CONTROLS];
     size_t control_count;
     lamna_network encoders[LAMNA_MAX_ENCODERS], unet, vae;
+    lamna_network lighter[LAMNA_MAX_LIGHTER]; // for the steps outside a ControlNet's span
+    size_t lighter_count;
     lamna_sampler *sampler;
 
     lamna_origin origin;
@@ -90,6 +107,7 @@ struct lamna_job {
     lamna_model *base; // the one that was asked; a refiner's pass uses its VAE and its scheduler
     lamna_upscaler *upscaler;
     lamna_enlargement enlargement;
+    lamna_size earlier; // of the pictures that come from the pass before, through any upscaler
     lamna_canvas canvas;
     lamna_network enlarge, fit, vae_encoder, noising, paste;
 
@@ -101,14 +119,18 @@ struct lamna_job {
     const lamna_array *noise, *image;
     lamna_network start; // from that noise to the first latent
 
-    lamna_result *result; // which the passes share
+    lamna_handover *handover; // of a script's stage; otherwise NULL
+    lamna_result *result;     // which the passes share
 };
 
-// What a job does. Decoding alone takes noise for its latents.
+// What a job does. Decoding alone takes noise for its latents, unless it is handed some.
 typedef enum {
     LAMNA_DO_DENOISE = 1 << 0,
     LAMNA_DO_DECODE = 1 << 1,
     LAMNA_DO_PROFILE = 1 << 2,
+    // Each of these goes alone, and needs a handover.
+    LAMNA_DO_TEXT = 1 << 3,    // encodes the prompts
+    LAMNA_DO_MOMENTS = 1 << 4, // encodes `init`
     LAMNA_DO_PICTURES = LAMNA_DO_DENOISE | LAMNA_DO_DECODE,
 } lamna_job_parts;
 
@@ -122,6 +144,26 @@ bool lamna_job_perform(lamna_job *job, const lamna_request *request,
                        const lamna_callbacks *callbacks, lamna_result **out, lamna_error *err);
 // Checks those arrays, and puts the tokens in the place of the words that were read.
 bool lamna_tokens_interpret(lamna_job *job, lamna_error *err);
+
+// handover.c
+static inline const lamna_array *lamna_given_text(const lamna_job *job) {
+    return job->handover && job->model == job->base ? job->handover->text : NULL;
+}
+
+static inline const lamna_array *lamna_given_latent(const lamna_job *job) {
+    return job->handover && !job->before ? job->handover->latent : NULL;
+}
+
+bool lamna_handover_interpret(lamna_job *job, lamna_error *err); // once the words are read
+bool lamna_handover_open(lamna_job *job, lamna_error *err);      // creates `made`
+// From the encoders to `made` where that is the job, and otherwise from `text` to the UNet.
+bool lamna_handover_text(const lamna_job *job, lamna_error *err);
+// Copies a port to `made`.
+bool lamna_handover_keep(const lamna_job *job, const lamna_network *from, const char *port,
+                         lamna_error *err);
+// Fills a port from an array, starting at that index of its first axis.
+bool lamna_handover_give(const lamna_network *to, const char *port, const lamna_array *array,
+                         size_t first, lamna_error *err);
 
 // Charges the time so far to the last phase, reports the progress, and fails if asked to stop.
 bool lamna_job_advance(lamna_job *job, lamna_phase phase, size_t done, size_t total,
@@ -143,21 +185,31 @@ void lamna_pass_release(lamna_job *job);
 // control.c. Close the ControlNets whether or not opening succeeds.
 bool lamna_controls_open(lamna_job *job, lamna_error *err);
 void lamna_controls_close(lamna_job *job);
-void lamna_controls_describe(lamna_job *job); // after the UNet
-// Declares the ports of each in the UNet's graph.
-void lamna_controls_declare(lamna_graph *g, const lamna_job *job, lamna_controlnet_inputs *out);
+void lamna_controls_describe(lamna_job *job);  // their hints
+void lamna_controls_vary(lamna_network *unet); // adds its ControlNets to its recipe
+// Declares the ports of each in the UNet's graph, and returns how many there are.
+size_t lamna_controls_declare(lamna_graph *g, const lamna_network *unet,
+                              lamna_controlnet_inputs *out);
+// A bit for each whose span holds that evaluation.
+unsigned lamna_controls_steering(const lamna_job *job, size_t evaluation);
 bool lamna_controls_start(lamna_job *job, lamna_error *err);
 bool lamna_controls_feed(lamna_job *job, size_t evaluation, lamna_error *err);
 
 // source.c: the first latent, and for a mask the UNet's ports that say what stays.
-void lamna_source_describe(lamna_job *job); // after the UNet
+void lamna_source_describe(lamna_job *job);
+void lamna_source_vary(lamna_network *unet); // adds those ports to its recipe
 // Declares those ports in the UNet's graph, and returns the UNet's input.
 lamna_value lamna_source_declare(lamna_graph *g, const lamna_job *job,
                                  lamna_sampler_ports *sampler);
 bool lamna_source_start(lamna_job *job, lamna_error *err); // which makes job->sampler
 bool lamna_source_feed(lamna_job *job, size_t evaluation, lamna_error *err);
-// Gives a routine the inputs of lamna_canvas_frame().
-bool lamna_source_write(const lamna_job *job, lamna_routine *routine, lamna_error *err);
+// 1, or the batch size where each picture starts from its own.
+size_t lamna_source_count(const lamna_job *job);
+// Gives a network the inputs of lamna_canvas_frame(), for that picture of the batch.
+bool lamna_source_write(const lamna_network *network, size_t index, lamna_error *err);
+// Fills noising's port "moments": the mean and, unless it is certain, the deviation of each latent.
+bool lamna_source_gather(lamna_job *job, lamna_error *err);
+lamna_shape lamna_moments_shape(const lamna_job *job);
 
 // Mixes the two by the step input "level", which takes a lamna_evaluation's.
 lamna_value lamna_at_level(lamna_graph *g, lamna_value clean, lamna_value noise);
@@ -192,7 +244,7 @@ bool lamna_networks_acquire(lamna_network *const *networks, size_t count, lamna_
 
 // The stages. Each describes its network, and once that is placed, queues its work.
 void lamna_encode_describe(lamna_job *job, size_t index);
-// Gives the UNet the prompts as they read at that step.
+// Gives the UNet, or else the handover, the prompts as they read at that step.
 bool lamna_encode(lamna_job *job, int step, lamna_error *err);
 // The UNet's ports that it fills: "context.0" and so on, and "pooled".
 const char *lamna_context_port(size_t encoder);

@@ -44,7 +44,7 @@ bool lamna_low_res_start(lamna_job *job, lamna_error *err) {
     float level[2];
     return lamna_scheduler_level(job->model->low_res_scheduler, label, level, err) &&
            lamna_routine_write(own, "level", level, sizeof level, err) &&
-           lamna_bitmap_write(own, "picture", job->request.init, err) &&
+           lamna_source_write(&job->noising, 0, err) &&
            lamna_sampler_draw_aside(job->sampler, 3, own, "noise", err) &&
            lamna_routine_run(own, LAMNA_STAGE_STEP, err) &&
            lamna_routine_pass(unet, "small", 0, own, "small", err) &&

@@ -43,6 +43,8 @@ static bool check_upscaling(const lamna_job *job, bool masked, lamna_error *err)
         return lamna_fail(
             err, LAMNA_INVALID,
             "this model only enlarges a picture: give it one with --init, and no mask, ControlNet, hires fix or refiner");
+    if (lamna_source_count(job) > 1)
+        return lamna_fail(err, LAMNA_INVALID, "this model enlarges one picture at a time");
     return check_range("the noise level", r->noise_level, 0, job->model->index.max_noise_level,
                        err) &&
            lamna_bitmap_check(r->init, 3, "the picture to enlarge", err);
@@ -52,6 +54,7 @@ static bool check_modes(const lamna_job *job, lamna_error *err) {
     const lamna_request *r = &job->request;
     const lamna_margins *m = &r->outpaint;
     const bool masked = r->mask || m->left || m->top || m->right || m->bottom;
+    if (!(job->parts & LAMNA_DO_DENOISE)) return true;
     if (job->model->info.upscales) return check_upscaling(job, masked, err);
     if (r->noise_level)
         lamna_notify(job->model->session, "The noise level has no effect, but on the x4 upscaler.");
@@ -63,14 +66,10 @@ static bool check_modes(const lamna_job *job, lamna_error *err) {
         return lamna_fail(
             err, LAMNA_INVALID,
             "this is an inpainting model: give it a picture with --init, and --mask or --outpaint");
-    if (!r->init && lamna_is_refiner(job->model))
+    if (job->origin == LAMNA_FROM_NOISE && lamna_is_refiner(job->model))
         return lamna_fail(
             err, LAMNA_INVALID,
             "this is a refiner, which only finishes pictures: pass it with --refiner beside the base model, or give it one with --init");
-    if (masked && r->hires_scale != 0)
-        return lamna_fail(
-            err, LAMNA_INVALID,
-            "hires fix would repaint what the mask keeps; leave one out, or use --inpaint-area masked for more detail");
     if (job->image && (r->init || r->hires_scale != 0 || lamna_text_given(r->refiner)))
         return lamna_fail(
             err, LAMNA_INVALID,
@@ -124,7 +123,7 @@ static bool interpret(lamna_job *job, lamna_error *err) {
     };
     bool guided = r->guidance > 1 && !model->unet.guidance_width;
     if (!make_schedule(job, err) || !lamna_words_read(model, r, guided, &job->words, err) ||
-        (job->tokens && !lamna_tokens_interpret(job, err)))
+        (job->tokens && !lamna_tokens_interpret(job, err)) || !lamna_handover_interpret(job, err))
         return false;
     return model != job->base || (lamna_loras_open(job, err) && lamna_controls_open(job, err));
 }
@@ -133,18 +132,28 @@ static bool interpret_first(lamna_job *job, lamna_error *err) {
     lamna_request *r = &job->request;
     const lamna_size size = {r->width, r->height};
     if (!r->batch_size) r->batch_size = 1;
-    job->origin = r->init && !job->model->info.upscales ? LAMNA_FROM_PICTURE : LAMNA_FROM_NOISE;
+    const bool enlarges = job->model->info.upscales && (job->parts & LAMNA_DO_DENOISE);
+    job->origin = lamna_given_latent(job) ? LAMNA_FROM_LATENT
+                  : r->init && !enlarges  ? LAMNA_FROM_PICTURE
+                                          : LAMNA_FROM_NOISE;
     job->canvas = lamna_canvas_plain(size, size, LAMNA_FILTER_LANCZOS);
     return check_request(job->model, r, err) && check_modes(job, err) &&
-           (job->origin == LAMNA_FROM_NOISE ||
+           (job->origin != LAMNA_FROM_PICTURE ||
             lamna_canvas_lay_out(job->model->session, r, &job->canvas, err)) &&
            interpret(job, err);
 }
 
 static lamna_job *follow(lamna_job *before, lamna_origin origin) {
-    before[1] = (lamna_job){before->model,           before->engine,       before->request,
-                            before->callbacks,       before->parts,        .origin = origin,
-                            .before = before,        .base = before->base, .canvas = before->canvas,
+    before[1] = (lamna_job){before->model,
+                            before->engine,
+                            before->request,
+                            before->callbacks,
+                            before->parts,
+                            .origin = origin,
+                            .before = before,
+                            .base = before->base,
+                            .canvas = before->canvas,
+                            .handover = before->handover,
                             .result = before->result};
     return before + 1;
 }
@@ -152,22 +161,26 @@ static lamna_job *follow(lamna_job *before, lamna_origin origin) {
 static bool interpret_hires(lamna_job *before, lamna_error *err) {
     const char *how = before->request.hires_upscaler;
     const bool latent = !lamna_text_given(how) || strcasecmp(how, "latent") == 0;
-    lamna_job *job = follow(before, latent ? LAMNA_FROM_LATENT : LAMNA_FROM_PIXELS);
+    // Around a mask the model should see the source picture itself, which only pixels can join.
+    const bool masked = before->canvas.mask.width;
+    lamna_job *job = follow(before, latent && !masked ? LAMNA_FROM_LATENT : LAMNA_FROM_PIXELS);
     lamna_request *r = &job->request;
     if (!check_range("the scale", r->hires_scale, 1, MAX_HIRES_SCALE, err)) return false;
 
-    lamna_size from = before->canvas.painting;
+    job->earlier = before->canvas.painting;
     if (!latent && strcasecmp(how, "resample") != 0) {
         if (!lamna_upscaler_open(job->model->session, how, &job->upscaler, err)) return false;
-        from.width *= lamna_upscaler_scale(job->upscaler);
-        from.height *= lamna_upscaler_scale(job->upscaler);
+        job->earlier.width *= lamna_upscaler_scale(job->upscaler);
+        job->earlier.height *= lamna_upscaler_scale(job->upscaler);
     }
     const int unit = job->model->info.size_unit;
     r->width = (int)lround(r->width * r->hires_scale) / unit * unit;
     r->height = (int)lround(r->height * r->hires_scale) / unit * unit;
     r->strength = r->hires_strength;
     if (r->hires_steps) r->steps = r->hires_steps;
-    job->canvas = lamna_canvas_plain(from, (lamna_size){r->width, r->height}, r->resample);
+    const lamna_size size = {r->width, r->height};
+    job->canvas = masked ? lamna_canvas_enlarge(before->canvas, size, r->area)
+                         : lamna_canvas_plain(job->earlier, size, r->resample);
     return check_request(job->model, r, err) && interpret(job, err);
 }
 

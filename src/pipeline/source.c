@@ -17,6 +17,8 @@ static bool is_held(const lamna_job *job) {
 
 // Whether the moments have a deviation, and so take a draw.
 static bool is_sampled(const lamna_job *job) {
+    const lamna_array *given = lamna_given_latent(job);
+    if (given) return given->type.shape.dims[3] > job->base->vae.latents;
     return job->origin != LAMNA_FROM_LATENT && !job->base->vae.tiny;
 }
 
@@ -30,15 +32,28 @@ lamna_value lamna_at_level(lamna_graph *g, lamna_value clean, lamna_value noise)
                      lamna_mul(g, noise, lamna_slice(g, level, 0, 1, 1)));
 }
 
+// Whether the pass before painted what is under the mask, and the source picture gives the rest.
+static bool is_patched(const lamna_job *job) {
+    return job->origin == LAMNA_FROM_PIXELS && job->canvas.mask.width;
+}
+
+static lamna_value patch(lamna_graph *g, const lamna_job *job, lamna_value x, lamna_value kept) {
+    const lamna_size size = job->canvas.painting;
+    lamna_value painted = lamna_picture_input(g, "earlier", job->earlier, 3, LAMNA_STAGE_STEP);
+    painted = lamna_resize(g, painted, size.width, size.height, job->canvas.filter);
+    return lamna_add(g, lamna_mul(g, lamna_sub(g, x, painted), kept), painted);
+}
+
 static void build_fit(lamna_graph *g, void *context) {
     const lamna_job *job = ((const lamna_network *)context)->job;
     const lamna_frame frame = lamna_canvas_frame(g, &job->canvas, LAMNA_STAGE_STEP);
     lamna_value x = lamna_cast(g, lamna_canvas_pixels(g, &job->canvas, frame), LAMNA_F32);
+    lamna_value kept = frame.alpha ? lamna_canvas_kept(g, &job->canvas, frame) : 0;
+    if (is_patched(job)) x = patch(g, job, x, kept);
     x = lamna_sub(g, lamna_scale(g, x, 2.0 / 255), lamna_scalar(g, 1));
     lamna_output(g, "whole", x);
-    if (!frame.alpha) return;
+    if (!kept) return;
 
-    lamna_value kept = lamna_canvas_kept(g, &job->canvas, frame);
     lamna_output(g, "remains", lamna_mul(g, x, kept));
     // A latent's cell goes by its first pixel, as in training.
     const int64_t unit = job->model->info.size_unit, *dims = job->latent.dims;
@@ -57,7 +72,8 @@ static void build_encoder(lamna_graph *g, void *context) {
     lamna_output(g, "moments", lamna_vae_encode(g, &config, x, network->dtype));
 }
 
-static lamna_shape moments_shape(const lamna_job *job) {
+lamna_shape lamna_moments_shape(const lamna_job *job) {
+    if (lamna_given_latent(job)) return lamna_given_latent(job)->type.shape;
     lamna_shape shape = job->origin == LAMNA_FROM_LATENT ? job->before->latent : job->latent;
     if (is_sampled(job)) shape.dims[3] *= 2;
     return shape;
@@ -66,8 +82,8 @@ static lamna_shape moments_shape(const lamna_job *job) {
 static void build_noising(lamna_graph *g, void *context) {
     const lamna_job *job = ((const lamna_network *)context)->job;
     const int64_t *dims = job->latent.dims;
-    lamna_value x = input(g, "moments", moments_shape(job), LAMNA_STAGE_STEP);
-    if (job->origin == LAMNA_FROM_LATENT)
+    lamna_value x = input(g, "moments", lamna_moments_shape(job), LAMNA_STAGE_STEP);
+    if (job->origin == LAMNA_FROM_LATENT && !is_sampled(job))
         x = lamna_resize(g, x, (int)dims[2], (int)dims[1], LAMNA_FILTER_TWO_TAP);
     if (is_sampled(job)) {
         lamna_value draw = input(g, "draw", job->latent, LAMNA_STAGE_STEP);
@@ -79,12 +95,15 @@ static void build_noising(lamna_graph *g, void *context) {
                  lamna_at_level(g, x, input(g, "noise", job->latent, LAMNA_STAGE_STEP)));
 }
 
+void lamna_source_vary(lamna_network *unet) {
+    lamna_network_vary(unet, is_held(unet->job));
+}
+
 void lamna_source_describe(lamna_job *job) {
-    lamna_network_vary(&job->unet, is_held(job));
-    if (job->model->info.upscales && job->request.init) lamna_low_res_describe(job);
+    if (job->origin == LAMNA_FROM_NOISE && job->request.init) lamna_low_res_describe(job);
     if (job->origin == LAMNA_FROM_NOISE || job->origin == LAMNA_FROM_MIDWAY) return;
 
-    const lamna_shape moments = moments_shape(job);
+    const lamna_shape moments = lamna_moments_shape(job);
     lamna_network_describe_plain(&job->noising, job, "noising", moments.dims, sizeof moments.dims,
                                  build_noising);
     for (int i = 0; i < job->latent.rank; i++)
@@ -94,6 +113,8 @@ void lamna_source_describe(lamna_job *job) {
     lamna_network_describe_plain(&job->fit, job, "fit", &job->canvas, sizeof job->canvas,
                                  build_fit);
     lamna_network_vary(&job->fit, job->model->info.size_unit);
+    lamna_network_vary(&job->fit, is_patched(job) ? job->earlier.width : 0);
+    lamna_network_vary(&job->fit, is_patched(job) ? job->earlier.height : 0);
     lamna_network_describe(&job->vae_encoder, job, LAMNA_PART_VAE,
                            lamna_vae_dtype(job->base, job->base->vae_overflows), &job->base->vae,
                            sizeof job->base->vae, build_encoder);
@@ -125,12 +146,23 @@ lamna_value lamna_source_declare(lamna_graph *g, const lamna_job *job,
     return lamna_concat(g, (const lamna_value[]){sampler->model_input, painted, clean}, 3, 3);
 }
 
-bool lamna_source_write(const lamna_job *job, lamna_routine *routine, lamna_error *err) {
+static const lamna_array *given_init(const lamna_job *job) {
+    return job->handover ? job->handover->init : NULL;
+}
+
+size_t lamna_source_count(const lamna_job *job) {
+    return given_init(job) ? (size_t)given_init(job)->type.shape.dims[0] : 1;
+}
+
+bool lamna_source_write(const lamna_network *network, size_t index, lamna_error *err) {
+    const lamna_job *job = network->job;
     const lamna_request *r = &job->request;
     const lamna_bitmap blank = {1, 1, 1, (uint8_t[]){0}};
-    return lamna_bitmap_write(routine, "picture", r->init, err) &&
+    return (given_init(job) ? lamna_handover_give(network, "picture", given_init(job),
+                                                  index % lamna_source_count(job), err)
+                            : lamna_bitmap_write(network->routine, "picture", r->init, err)) &&
            (!job->canvas.mask.width ||
-            lamna_bitmap_write(routine, "mask", r->mask ? r->mask : &blank, err));
+            lamna_bitmap_write(network->routine, "mask", r->mask ? r->mask : &blank, err));
 }
 
 static bool run(const lamna_network *network, lamna_error *err) {
@@ -142,40 +174,47 @@ static bool pass(const lamna_network *to, const char *to_port, const lamna_netwo
     return lamna_routine_pass(to->routine, to_port, 0, from->routine, from_port, err);
 }
 
-// Encodes that port of `fit` as the moments of the batch's pictures from `first` to before `end`.
-static bool encode(lamna_job *job, const char *port, size_t first, size_t end, lamna_error *err) {
-    size_t bytes =
-        (size_t)(lamna_shape_count(moments_shape(job)) / job->latent.dims[0]) * sizeof(float);
-    bool ok =
-        pass(&job->vae_encoder, "picture", &job->fit, port, err) && run(&job->vae_encoder, err);
-    for (size_t i = first; ok && i < end; i++)
-        ok = lamna_routine_pass(job->noising.routine, "moments", i * bytes,
-                                job->vae_encoder.routine, "moments", err);
-    return ok;
-}
-
-static bool encode_earlier(lamna_job *job, size_t index, lamna_error *err) {
+static bool fetch_earlier(lamna_job *job, size_t index, lamna_error *err) {
     const lamna_network *made = &job->before->vae;
-    if (!lamna_may_go_on(&job->callbacks, err) || !lamna_decode_picture(job->before, index, err))
-        return false;
+    if (!lamna_decode_picture(job->before, index, err)) return false;
     if (job->upscaler) {
         if (!pass(&job->enlarge, "picture", made, "pixels", err) || !run(&job->enlarge, err) ||
-            !lamna_check_rows(&job->enlarge, job->canvas.picture.height, "the upscaler", err))
+            !lamna_check_rows(&job->enlarge, job->earlier.height, "the upscaler", err))
             return false;
         made = &job->enlarge;
     }
-    return pass(&job->fit, "picture", made, "pixels", err) && run(&job->fit, err) &&
-           encode(job, "whole", index, index + 1, err);
+    return pass(&job->fit, is_patched(job) ? "earlier" : "picture", made, "pixels", err);
 }
 
-static bool gather_moments(lamna_job *job, lamna_error *err) {
+// Encodes that port of `fit` as each picture's moments. Pictures that share a source share the
+// work.
+static bool encode(lamna_job *job, const char *port, bool takes_earlier, lamna_error *err) {
     const size_t count = (size_t)job->latent.dims[0];
+    const size_t sources = takes_earlier ? count : lamna_source_count(job);
+    const size_t bytes =
+        (size_t)lamna_shape_count(lamna_moments_shape(job)) / count * sizeof(float);
+    const bool takes_source = !takes_earlier || is_patched(job);
+    for (size_t i = 0; i < count; i++) {
+        if (i < sources &&
+            !(lamna_may_go_on(&job->callbacks, err) &&
+              (!takes_earlier || fetch_earlier(job, i, err)) &&
+              (!takes_source || lamna_source_write(&job->fit, i, err)) && run(&job->fit, err) &&
+              pass(&job->vae_encoder, "picture", &job->fit, port, err) &&
+              run(&job->vae_encoder, err)))
+            return false;
+        if (!lamna_routine_pass(job->noising.routine, "moments", i * bytes,
+                                job->vae_encoder.routine, "moments", err))
+            return false;
+    }
+    return true;
+}
+
+bool lamna_source_gather(lamna_job *job, lamna_error *err) {
+    if (lamna_given_latent(job))
+        return lamna_handover_give(&job->noising, "moments", lamna_given_latent(job), 0, err);
     if (job->origin == LAMNA_FROM_LATENT)
         return pass(&job->noising, "moments", &job->before->unet, "latent", err);
-    if (job->origin == LAMNA_FROM_PICTURE) return encode(job, "whole", 0, count, err);
-    for (size_t i = 0; i < count; i++)
-        if (!encode_earlier(job, i, err)) return false;
-    return true;
+    return encode(job, "whole", job->origin == LAMNA_FROM_PIXELS, err);
 }
 
 static bool draw_aside(lamna_job *job, lamna_error *err) {
@@ -195,23 +234,20 @@ static bool add_noise(lamna_job *job, lamna_error *err) {
 // them.
 static bool apply_mask(lamna_job *job, lamna_error *err) {
     const lamna_network *unet = &job->unet;
-    bool ok = pass(unet, "source.kept", &job->fit, "kept", err) && draw_aside(job, err);
+    bool ok = draw_aside(job, err);
     if (is_held(job))
         ok = ok && pass(unet, "source.noise", unet, LAMNA_NOISE_PORT, err);
     else
-        ok = ok && encode(job, "remains", 0, (size_t)job->latent.dims[0], err) &&
-             add_noise(job, err);
-    return ok && pass(unet, "source.clean", &job->noising, "clean", err);
+        ok = ok && encode(job, "remains", false, err) && add_noise(job, err);
+    return ok && pass(unet, "source.kept", &job->fit, "kept", err) &&
+           pass(unet, "source.clean", &job->noising, "clean", err);
 }
 
 static bool start_from_moments(lamna_job *job, lamna_error *err) {
     const bool masked = job->canvas.mask.width, from_noise = masked && job->request.strength == 1;
-    if (job->origin == LAMNA_FROM_PICTURE &&
-        !(lamna_source_write(job, job->fit.routine, err) && run(&job->fit, err)))
-        return false;
     bool ok = from_noise && is_shown(job)
                   ? lamna_sampler_begin(job->sampler, err)
-                  : gather_moments(job, err) && draw_aside(job, err) &&
+                  : lamna_source_gather(job, err) && draw_aside(job, err) &&
                         lamna_sampler_begin(job->sampler, err) && add_noise(job, err);
     return ok &&
            (from_noise || lamna_sampler_take(job->sampler, job->noising.routine, "latent", err)) &&

@@ -212,6 +212,37 @@ def test_a_controlnet_with_its_weight_span_and_modes(model, control, file, name)
     assert [(o.preparations, o.loads) for o in outcomes[1:]] == [(0, 0), (0, 0)]
 
 
+def test_a_controlnet_is_not_computed_outside_its_span(model, control, file, tmp_path):
+    job, (network, unit) = model("sd21")[1], control("sd21")
+    with torch.no_grad():
+        network.conv_in.weight.fill_(torch.nan)  # which no weight of 0 would hide
+    network.save_pretrained(tmp_path / "broken")
+    sound = unit | {"image": file(photo()), "end": 0.6}
+    broken = sound | {"model": tmp_path / "broken", "start": 0.45, "end": 0.55}  # within one step
+    lists = [[], [broken], [sound], [broken, sound], [broken | {"end": 0.8}]]
+    job = job | {"prompt": "a [fox:cat:0.7]", "scheduler": "DPM++ 2M Karras"}
+    plain, idle, steered, both, active = lamna_draws([job | {"controls": c} for c in lists])
+    assert np.array_equal(idle.pixels, plain.pixels)
+    assert np.array_equal(both.pixels, steered.pixels)
+    assert levels_apart(steered.pixels, plain.pixels) > 10
+    assert "not finite" in active.error
+
+
+def test_controlnets_with_more_turns_than_a_job_has_plans(model, control, file):
+    pipeline, job = model("sd15")
+    spans = [(0, 0.4), (0.2, 0.6), (0.4, 0.8)]
+    networks, units = zip(*(control("sd15", 20 + i) for i in range(3)), strict=True)
+    units = [
+        unit | {"image": file(photo()), "start": start, "end": end}
+        for unit, (start, end) in zip(units, spans, strict=True)
+    ]
+    job = job | {"scheduler": "Euler a"}
+    starts, ends = map(list, zip(*spans, strict=True))
+    more = {"control_guidance_start": starts, "control_guidance_end": ends, "image": [photo()] * 3}
+    theirs = steers(pipeline, job, list(networks), scheduler=scheduler_for(pipeline, job), **more)
+    assert levels_apart(lamna_draws([job | {"controls": units}])[0].pixels, theirs) <= 1
+
+
 def test_the_mode_that_favours_the_prompt(model, control, file, monkeypatch):
     (pipeline, job), (network, unit) = model("sd21"), control("sd21")
     job = job | {"controls": [unit | {"image": file(photo()), "mode": 1}], "batch": 2}
@@ -312,6 +343,27 @@ def test_hires_fix(model, tmp_path):
         assert levels_apart(outcome.pixels, theirs) <= 1
 
 
+@pytest.mark.parametrize("name", ["sd21", "sd15 nine"])
+def test_hires_fix_under_a_mask(model, file, name):
+    pipeline, job = model(name)
+    marks = patch(box=(18, 10, 44, 36))  # whose edges stay between pixels as it grows
+    job = job | {"init": file(photo()), "mask": file(marks), "strength": 1}
+    hires = job | {"hires": 1.5, "hires_steps": 4}
+    small, large, whole = lamna_draws([job, hires, hires | {"area": WHOLE}])
+    (painting,) = repaints(pipeline, job, photo(), "Inpaint", mask_image=marks)
+    painting, picture, mask = (
+        x.resize((96, 72), Image.LANCZOS) for x in (Image.fromarray(painting), photo(), marks)
+    )
+    start = Image.fromarray(pasted(np.asarray(painting), picture, mask))
+    second = job | {"steps": 4, "strength": 0.6, "width": 96, "height": 72}
+    theirs = repaints(pipeline, second, start, "Inpaint", mask_image=mask)
+    assert levels_apart(large.pixels, pasted(theirs, picture, mask)) <= 1
+
+    kept = np.asarray(marks) == 0
+    assert np.array_equal(whole.pixels[0][kept], np.asarray(photo())[kept])
+    assert levels_apart(whole.pixels, small.pixels) > 10
+
+
 def test_the_refiner(model, file, tmp_path):
     base, job = model("sdxl")
     unet = {"cross_attention_dim": 48, "projection_class_embeddings_input_dim": 24 + 5 * 8}
@@ -392,7 +444,6 @@ def test_bad_requests_are_refused_before_any_work(model, control, file):
         (edit | {"strength": 1.5}, "strength must be from 0 to 1"),
         (edit | {"outpaint": [0, -8, 0, 0]}, "margins"),
         (edit | {"outpaint": [2**31 - 1] * 4}, "margins"),
-        (edit | {"mask": file(patch()), "hires": 2}, "hires fix would repaint"),
         ({"hires": 0.5}, "hires fix: the scale"),
         (
             {"hires": 2, "upscaler": job["model"] / "vae/diffusion_pytorch_model.safetensors"},
