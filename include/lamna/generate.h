@@ -149,6 +149,21 @@ double lamna_result_seconds(const lamna_result *result, lamna_phase phase);
 // A table of each plan's dispatches by time; "" unless the session profiles.
 const char *lamna_result_profile(const lamna_result *result);
 
+// Only within a `progress` callback: a rough RGB sketch of where the batch's first picture is
+// heading, with one pixel for each of the latent's. It waits for the step that is running, and
+// changes no result. Free it with lamna_image_free().
+bool lamna_progress_preview(const lamna_progress *progress, lamna_bitmap **out, lamna_error *err);
+
+// Counts as AUTOMATIC1111 does, with the vocabulary that every Stable Diffusion model has: the
+// longest wording's tokens, and its chunks of 75. A textual inversion counts as the words of its
+// name. A counter is for one thread at a time.
+typedef struct lamna_token_counter lamna_token_counter;
+
+bool lamna_token_counter_open(lamna_token_counter **out, lamna_error *err);
+void lamna_token_counter_close(lamna_token_counter *counter);
+bool lamna_count_tokens(const lamna_token_counter *counter, const char *prompt, size_t *tokens,
+                        size_t *chunks, lamna_error *err);
+
 // What a model's tokenizers give, for its first text encoder and, with SDXL, its second.
 typedef struct {
     size_t struct_size;

@@ -61,6 +61,10 @@ void lamna_session_close(lamna_session *session); // after its models
 const lamna_device_info *lamna_session_device(const lamna_session *session);
 lamna_precision lamna_session_precision(const lamna_session *session); // never the default's 0
 
+// Gives back the device memory of every plan that is not in use, with its weights. They are
+// prepared and loaded again when they are next needed.
+void lamna_session_trim(lamna_session *session);
+
 // Since the session opened.
 typedef struct {
     size_t struct_size;
@@ -88,6 +92,7 @@ typedef struct {
     lamna_phase phase;
     uint64_t done, total; // a total of 0 is unknown
     const char *item;     // what is being worked on, such as a file; or ""
+    const void *job;      // for lamna_progress_preview(); NULL where there is nothing to see
 } lamna_progress;
 
 // Watches one long call, on the thread that made it. Either function may be NULL, and neither may

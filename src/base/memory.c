@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, POOL_BLOCK = 64 << 10 };
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, FIRST_BLOCK = 1 << 10, POOL_BLOCK = 64 << 10 };
 
 static void *exhausted(size_t count, size_t size, lamna_error *err) {
     lamna_error_system(err, ENOMEM, "allocating %.1f MB", (double)count * (double)size / 1e6);
@@ -75,7 +75,9 @@ void *lamna_pool_alloc(lamna_pool *pool, size_t count, size_t size, lamna_error 
 
     struct lamna_pool_block *block = pool->newest;
     if (!block || block->size - block->used < bytes) {
-        size_t room = LAMNA_MAX(bytes, POOL_BLOCK);
+        // Many pools hold only a few names, and some programs keep thousands of those.
+        size_t room =
+            LAMNA_MAX(bytes, block ? LAMNA_MIN(4 * block->size, POOL_BLOCK) : FIRST_BLOCK);
         block = lamna_alloc(1, sizeof *block + room, err);
         if (!block) return NULL;
         block->older = pool->newest;

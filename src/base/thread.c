@@ -23,6 +23,10 @@ void lamna_lock_enter(lamna_lock *lock) {
     pthread_mutex_lock(&lock->mutex);
 }
 
+bool lamna_lock_try(lamna_lock *lock) {
+    return pthread_mutex_trylock(&lock->mutex) == 0;
+}
+
 void lamna_lock_leave(lamna_lock *lock) {
     pthread_mutex_unlock(&lock->mutex);
 }
@@ -31,17 +35,37 @@ void lamna_lock_wait(lamna_lock *lock) {
     pthread_cond_wait(&lock->changed, &lock->mutex);
 }
 
-void lamna_lock_wait_for(lamna_lock *lock, double seconds) {
+static void wait_for(pthread_cond_t *condition, lamna_lock *lock, double seconds) {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
     long long nanoseconds = until.tv_nsec + (long long)(seconds * 1e9);
     until.tv_sec += nanoseconds / 1000000000;
     until.tv_nsec = nanoseconds % 1000000000;
-    pthread_cond_timedwait(&lock->changed, &lock->mutex, &until);
+    pthread_cond_timedwait(condition, &lock->mutex, &until);
+}
+
+void lamna_lock_wait_for(lamna_lock *lock, double seconds) {
+    wait_for(&lock->changed, lock, seconds);
 }
 
 void lamna_lock_wake(lamna_lock *lock) {
     pthread_cond_broadcast(&lock->changed);
+}
+
+void lamna_bell_init(lamna_bell *bell) {
+    *bell = (lamna_bell){PTHREAD_COND_INITIALIZER};
+}
+
+void lamna_bell_destroy(lamna_bell *bell) {
+    pthread_cond_destroy(&bell->rung);
+}
+
+void lamna_bell_ring(lamna_bell *bell) {
+    pthread_cond_broadcast(&bell->rung);
+}
+
+void lamna_bell_wait_for(lamna_bell *bell, lamna_lock *lock, double seconds) {
+    wait_for(&bell->rung, lock, seconds);
 }
 
 bool lamna_do_once(lamna_once *once, bool (*task)(lamna_error *), lamna_error *err) {

@@ -19,10 +19,21 @@ typedef struct {
 void lamna_lock_init(lamna_lock *lock);
 void lamna_lock_destroy(lamna_lock *lock);
 void lamna_lock_enter(lamna_lock *lock);
+bool lamna_lock_try(lamna_lock *lock); // enters, unless another thread is inside
 void lamna_lock_leave(lamna_lock *lock);
 void lamna_lock_wait(lamna_lock *lock); // leaves, sleeps until a wake, and enters again
 void lamna_lock_wake(lamna_lock *lock); // wakes every waiter
 void lamna_lock_wait_for(lamna_lock *lock, double seconds); // or until that time has passed
+
+// A further condition for a lock, so that a change wakes only those whom it concerns.
+typedef struct {
+    pthread_cond_t rung;
+} lamna_bell;
+
+void lamna_bell_init(lamna_bell *bell);
+void lamna_bell_destroy(lamna_bell *bell);
+void lamna_bell_ring(lamna_bell *bell);
+void lamna_bell_wait_for(lamna_bell *bell, lamna_lock *lock, double seconds);
 
 // Starts as {0}, and joining that does nothing.
 typedef struct {

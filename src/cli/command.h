@@ -99,10 +99,9 @@ lamna_hub_options lamna_console_hub_options(void);
 
 bool lamna_open_session(const lamna_arguments *arguments, const lamna_settings *settings,
                         lamna_session **out, lamna_error *err);
-// The same, with notices going to `notice` in place of the console.
-bool lamna_open_heard_session(const lamna_arguments *arguments, const lamna_settings *settings,
-                              void (*notice)(void *context, const char *text), void *context,
-                              lamna_session **out, lamna_error *err);
+// What that opens a session with. Notices go to the console.
+bool lamna_read_session_options(const lamna_arguments *arguments, const lamna_settings *settings,
+                                lamna_session_options *out, lamna_error *err);
 
 // Prints the value on standard output, and frees it.
 bool lamna_print_json(json_t *value, lamna_error *err);

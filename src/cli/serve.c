@@ -27,6 +27,14 @@ static bool read_number(const lamna_arguments *arguments, const char *flag, int 
     return true;
 }
 
+// Each worker has a thread of its own.
+static void on_notice(void *context, const char *text) {
+    static lamna_lock console = LAMNA_LOCK_INIT;
+    lamna_lock_enter(&console);
+    lamna_console_notice(context, text);
+    lamna_lock_leave(&console);
+}
+
 static bool read_options(const lamna_arguments *a, lamna_server_options *o, lamna_error *err) {
     *o = (lamna_server_options){
         .host = first_of(lamna_argument(a, "--host"), NULL, "127.0.0.1"),
@@ -39,17 +47,21 @@ static bool read_options(const lamna_arguments *a, lamna_server_options *o, lamn
         .models =
             first_of(lamna_argument(a, "--models"), lamna_environment("LAMNA_MODELS"), "models"),
         .output = first_of(lamna_argument(a, "--output"), NULL, LAMNA_DEFAULT_OUTPUT),
+        .warm = lamna_argument(a, "--warm"),
         .queue_limit = 128,
         .kept_models = 2,
         .most_side = 2048,
     };
     if (o->api_key && !*o->api_key)
         return lamna_fail(err, LAMNA_INVALID, "--api-key is empty; give a key");
+    if (!lamna_read_session_options(a, &a->settings, &o->session, err)) return false;
+    o->session.notice = on_notice;
     return read_number(a, "--port", 0, UINT16_MAX, &o->port, err) &&
            read_number(a, "--queue", 1, 10000, &o->queue_limit, err) &&
            read_number(a, "--keep-models", 1, LAMNA_MOST_RESIDENTS, &o->kept_models, err) &&
            read_number(a, "--max-side", 64, 16384, &o->most_side, err) &&
-           read_number(a, "--deadline", 1, INT32_MAX, &o->deadline, err);
+           read_number(a, "--deadline", 1, INT32_MAX, &o->deadline, err) &&
+           read_number(a, "--watchdog", 1, INT32_MAX, &o->patience, err);
 }
 
 // `names` then holds the path, or the hub id, for as long as the server needs it.
@@ -61,20 +73,13 @@ static bool find_model(const lamna_arguments *arguments, const char *name, lamna
     return true;
 }
 
-static void on_notice(void *context, const char *text) {
-    lamna_server *server = context;
-    lamna_console_notice(NULL, text);
-    lamna_log_say(&server->log, "%s", text);
-    lamna_worker_notice(&server->queue, text);
-}
-
-// The console is the worker's from here on, so these lines go straight to their streams.
+// The console is the workers' from here on, so these lines go straight to their streams.
 static void serve_until_told(lamna_server *server) {
     const char *host = server->options.host;
     bool is_v6 = strchr(host, ':') != NULL;
     printf("http://%s%s%s:%d/\n", is_v6 ? "[" : "", host, is_v6 ? "]" : "", server->listener.port);
     fflush(stdout);
-    while (!lamna_interruption()) lamna_sleep(0.05);
+    for (; !lamna_interruption(); lamna_sleep(0.05)) lamna_crew_watch(&server->crew);
 
     lamna_queue_close(&server->queue);
     lamna_lock_enter(&server->queue.lock);
@@ -89,22 +94,25 @@ static bool run(const lamna_arguments *arguments, lamna_error *err) {
     lamna_server_options options;
     lamna_settings names = {0};
     lamna_server server = {0};
-    lamna_session *session = NULL;
     bool ok = read_options(arguments, &options, err) &&
               find_model(arguments, arguments->settings.values[LAMNA_SET_MODEL], &names,
                          &options.model, err) &&
               find_model(arguments, lamna_argument(arguments, "--chat-model"), &names,
                          &options.chat_model, err) &&
-              lamna_server_open(&server, &options, err) &&
-              lamna_open_heard_session(arguments, &arguments->settings, on_notice, &server,
-                                       &session, err);
-    if (ok)
-        lamna_console_say("Lamna on %s, saving in %s. Ctrl-C stops it.",
-                          lamna_session_device(session)->text, server.output);
-    ok = ok && lamna_server_start(&server, session, &lamna_console_callbacks, err);
+              lamna_server_open(&server, &options, err);
+    for (size_t i = 0; ok && i < server.crew.count; i++)
+        if (!server.crew.workers[i]->is_spare)
+            lamna_console_say("Lamna on %s, saving in %s. Ctrl-C stops it.",
+                              server.crew.workers[i]->name, server.output);
+    ok = ok && lamna_server_start(&server, &lamna_console_callbacks, err);
     if (ok) serve_until_told(&server);
+
+    lamna_error fault;
+    if (!lamna_server_stop(&server, &fault)) {
+        fprintf(stderr, "lamna: %s\n", fault.message);
+        _Exit(EXIT_FAILURE); // a driver's own clean-up could wait for the device for ever
+    }
     lamna_server_close(&server);
-    lamna_session_close(session);
     lamna_settings_release(&names);
     return ok;
 }
@@ -129,6 +137,8 @@ const lamna_command lamna_serve_command = {
             {"--keep-models", "N", "models that stay loaded; the default is 2"},
             {"--max-side", "N", "the largest width or height; the default is 2048"},
             {"--deadline", "SECONDS", "stop any job that runs for longer"},
+            {"--watchdog", "SECONDS", "fail /health when a device is silent for so long"},
+            {"--warm", "SIZES", "prepare the model at these, such as 512x512,1024x1024"},
         },
     .run = run,
 };

@@ -26,16 +26,14 @@ static bool read_size(const char *text, size_t *out, lamna_error *err) {
                       "--memory-limit: \"%s\" is not a size of 1MB or more, such as 6GB", text);
 }
 
-bool lamna_open_heard_session(const lamna_arguments *arguments, const lamna_settings *settings,
-                              void (*notice)(void *context, const char *text), void *context,
-                              lamna_session **out, lamna_error *err) {
+bool lamna_read_session_options(const lamna_arguments *arguments, const lamna_settings *settings,
+                                lamna_session_options *out, lamna_error *err) {
     lamna_session_options options = {
         sizeof options,
         .dump = lamna_argument(arguments, "--dump"),
         .skip_passes = lamna_argument(arguments, "--skip-passes"),
         .profile = lamna_argument(arguments, "--profile") != NULL,
-        .notice = notice,
-        .context = context,
+        .notice = lamna_console_notice,
         .ondemand = lamna_settings_is(settings, LAMNA_SET_ONDEMAND, "true"),
     };
     if (lamna_settings_has(settings, LAMNA_SET_MEMORY_LIMIT) &&
@@ -46,6 +44,14 @@ bool lamna_open_heard_session(const lamna_arguments *arguments, const lamna_sett
         return false;
     if (lamna_settings_has(settings, LAMNA_SET_DEVICE))
         options.device = settings->values[LAMNA_SET_DEVICE];
+    *out = options;
+    return true;
+}
+
+bool lamna_open_session(const lamna_arguments *arguments, const lamna_settings *settings,
+                        lamna_session **out, lamna_error *err) {
+    lamna_session_options options;
+    if (!lamna_read_session_options(arguments, settings, &options, err)) return false;
     if (lamna_session_open(&options, out, err)) return true;
 
     // A settings file may come from another machine, but a flag is meant for this one.
@@ -54,9 +60,4 @@ bool lamna_open_heard_session(const lamna_arguments *arguments, const lamna_sett
                       err->message);
     options.device = NULL;
     return lamna_session_open(&options, out, err);
-}
-
-bool lamna_open_session(const lamna_arguments *arguments, const lamna_settings *settings,
-                        lamna_session **out, lamna_error *err) {
-    return lamna_open_heard_session(arguments, settings, lamna_console_notice, NULL, out, err);
 }

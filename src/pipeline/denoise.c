@@ -116,6 +116,7 @@ static bool evaluate(const lamna_job *job, size_t evaluation, lamna_error *err) 
 static bool iterate(lamna_job *job, lamna_error *err) {
     const lamna_evaluation *evaluations = job->schedule.evaluations;
     size_t count = job->schedule.count;
+    lamna_preview_reserve(job);
     for (size_t i = 0; i < count; i++) {
         int step = evaluations[i].step;
         bool same_words = i == 0 || lamna_words_agree(&job->words, step, evaluations[i - 1].step);

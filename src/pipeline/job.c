@@ -11,7 +11,9 @@ bool lamna_job_advance(lamna_job *job, lamna_phase phase, size_t done, size_t to
     result->seconds[result->phase] += now - result->phase_began;
     result->phase = phase;
     result->phase_began = now;
-    lamna_report(&job->callbacks, (lamna_progress){phase, done, total});
+    const bool has_stepped = phase == LAMNA_PHASE_DENOISE && done > 0;
+    lamna_report(&job->callbacks,
+                 (lamna_progress){phase, done, total, .job = has_stepped ? job : NULL});
     return lamna_may_go_on(&job->callbacks, err);
 }
 

@@ -101,6 +101,7 @@ struct lamna_job {
     lamna_network lighter[LAMNA_MAX_LIGHTER]; // for the steps outside a ControlNet's span
     size_t lighter_count;
     lamna_sampler *sampler;
+    size_t preview_slot;
 
     lamna_origin origin;
     lamna_job *before;
@@ -251,6 +252,9 @@ const char *lamna_context_port(size_t encoder);
 
 void lamna_start_describe(lamna_job *job);
 bool lamna_start(lamna_job *job, lamna_sampler *sampler, lamna_error *err);
+
+// preview.c. Before the first step, it has the schedule keep what a preview shows.
+void lamna_preview_reserve(lamna_job *job);
 
 void lamna_denoise_describe(lamna_job *job);
 bool lamna_denoise(lamna_job *job, lamna_error *err);

@@ -12,7 +12,12 @@
 #include <lamna/generate.h>
 #include <stdatomic.h>
 
-enum { LAMNA_MAX_ENCODERS = 2 };
+enum { LAMNA_MAX_ENCODERS = 2, LAMNA_COLORED_CHANNELS = 4 };
+
+// What each of a latent's channels adds to red, green and blue, from -1 to 1; and then the offset.
+typedef struct {
+    float rows[LAMNA_COLORED_CHANNELS + 1][3];
+} lamna_latent_colors;
 
 typedef struct {
     lamna_part part;
@@ -43,6 +48,7 @@ struct lamna_model {
     lamna_model_info info;
     const char *family_title; // for messages: "SD 1.5"
     lamna_request defaults;
+    lamna_latent_colors colors; // for previews
     lamna_pool pool;
     atomic_bool vae_overflows; // it did once in f16; all else is fixed once the model is open
 };

@@ -6,6 +6,18 @@ static const struct {
     const char *name, *title;
 } families[] = {{"sd1", "SD 1.5"}, {"sd2", "SD 2.1"}, {"sdxl", "SDXL"}};
 
+// Least-squares fits to the published VAEs, as ComfyUI lists them.
+// clang-format off
+static const lamna_latent_colors
+    sd_colors = {{{0.3512F, 0.2297F, 0.3227F}, {0.3250F, 0.4974F, 0.2350F},
+                  {-0.2829F, 0.1762F, 0.2721F}, {-0.2120F, -0.2616F, -0.7177F}}},
+    sdxl_colors = {{{0.3651F, 0.4232F, 0.4341F}, {-0.2533F, -0.0042F, 0.1068F},
+                    {0.1076F, 0.1111F, -0.0362F}, {-0.3165F, -0.2492F, -0.2188F},
+                    {0.1084F, -0.0175F, -0.0011F}}},
+    x4_colors = {{{-0.2340F, -0.3863F, -0.3257F}, {0.0994F, 0.0885F, -0.0908F},
+                  {-0.2833F, -0.2349F, -0.3741F}, {0.2523F, -0.0055F, -0.1651F}}};
+// clang-format on
+
 // SD 2 changed OpenAI's text encoder for OpenCLIP's, which has the exact GELU.
 static int family_of(const lamna_model *model) {
     return model->unet.text_time ? 2 : model->encoders[0].config.activation;
@@ -67,6 +79,21 @@ static bool read_default(const json_t *defaults, const char *key, int *out, lamn
     return true;
 }
 
+static bool read_colors(lamna_model *model, const json_t *rows, lamna_error *err) {
+    model->colors = model->info.upscales    ? x4_colors
+                    : model->unet.text_time ? sdxl_colors
+                                            : sd_colors;
+    for (size_t row = 0; rows && row <= LAMNA_COLORED_CHANNELS; row++)
+        for (size_t c = 0; c < 3; c++) {
+            const json_t *value = json_array_get(json_array_get(rows, row), c);
+            if (!json_is_number(value))
+                return lamna_fail(err, LAMNA_DAMAGED,
+                                  "\"latent_colors\" must be five rows of three numbers");
+            model->colors.rows[row][c] = (float)json_number_value(value);
+        }
+    return true;
+}
+
 static bool read_hints(lamna_model *model, const json_t *hints, lamna_error *err) {
     const json_t *defaults = json_object_get(hints, "defaults");
     const json_t *guidance = json_object_get(defaults, "guidance");
@@ -89,7 +116,8 @@ static bool read_hints(lamna_model *model, const json_t *hints, lamna_error *err
     model->info.subjects = names;
     model->info.subject_count = count;
 
-    return read_default(defaults, "width", &r->width, err) &&
+    return read_colors(model, json_object_get(hints, "latent_colors"), err) &&
+           read_default(defaults, "width", &r->width, err) &&
            read_default(defaults, "height", &r->height, err) &&
            read_default(defaults, "steps", &r->steps, err);
 }

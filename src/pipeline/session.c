@@ -106,6 +106,10 @@ lamna_precision lamna_session_precision(const lamna_session *session) {
     return session->precision;
 }
 
+void lamna_session_trim(lamna_session *session) {
+    lamna_engine_trim(session->engine);
+}
+
 void lamna_session_counters(lamna_session *session, lamna_counters *out) {
     lamna_engine_counters engine = lamna_engine_count(session->engine);
     lamna_counters counters = {

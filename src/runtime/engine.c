@@ -50,6 +50,17 @@ bool lamna_engine_open(const lamna_engine_options *options, lamna_engine **out, 
     return false;
 }
 
+void lamna_engine_trim(lamna_engine *engine) {
+    lamna_engine_enter(engine);
+    (void)lamna_engine_wait(engine, 0, NULL);
+    lamna_flights_land(engine);
+    while (lamna_cache_evict(&engine->plans)) continue;
+    destroy_evicted(engine);
+    lamna_arena_free(engine, &engine->arena);
+    engine->arena_era++;
+    lamna_engine_leave(engine);
+}
+
 void lamna_engine_close(lamna_engine *engine) {
     if (!engine) return;
     if (engine->dropped) (void)lamna_engine_wait(engine, 0, NULL);

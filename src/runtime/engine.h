@@ -105,6 +105,9 @@ bool lamna_routine_take_turn(lamna_routine *routine, lamna_error *err);
 // The bytes that plans would have if the engine let go of everything.
 size_t lamna_engine_room(lamna_engine *engine);
 
+// Frees the plans that nobody holds, their weights, and the arena. It enters the engine.
+void lamna_engine_trim(lamna_engine *engine);
+
 // Inputs and outputs by name. `bytes` must be the port's size. Only reading waits for the device.
 const lamna_plan *lamna_routine_plan(const lamna_routine *routine);
 bool lamna_routine_write(lamna_routine *routine, const char *port, const void *data, size_t bytes,

@@ -3,7 +3,9 @@
 #include "server/call.h"
 
 #include "base/text.h"
+#include "studio/enlarge.h"
 #include "studio/gallery.h"
+#include "studio/names.h"
 #include "studio/order.h"
 
 static void add_entry(json_t *entries, const char *name, const char *path) {
@@ -84,81 +86,56 @@ json_t *lamna_catalogue_find(const json_t *catalogue, const char *name, lamna_er
     return near;
 }
 
-static const char *path_of(const json_t *catalogue, const char *name, lamna_error *err) {
+const char *lamna_catalogue_path(const json_t *catalogue, const char *name, lamna_error *err) {
     return json_string_value(json_object_get(lamna_catalogue_find(catalogue, name, err), "path"));
 }
 
-static bool admit_name(const lamna_server *server, lamna_settings *settings, lamna_setting_id id,
-                       lamna_held held, lamna_error *err) {
+static char *find_held(const lamna_server *server, lamna_held held, const char *name,
+                       lamna_error *err) {
     json_t *catalogue = lamna_catalogue(server, held);
-    const char *path = path_of(catalogue, settings->values[id], err);
-    bool ok = path && lamna_settings_set(settings, id, path, err);
+    const char *path = lamna_catalogue_path(catalogue, name, err);
+    char *copy = path ? lamna_strdup(path, err) : NULL;
     json_decref(catalogue);
-    return ok;
+    return copy;
 }
 
-static bool admit_loras(const lamna_server *server, lamna_settings *settings, lamna_error *err) {
-    json_t *catalogue = lamna_catalogue(server, LAMNA_HELD_LORAS);
-    const char *rest = settings->values[LAMNA_SET_LORAS], *line;
-    settings->values[LAMNA_SET_LORAS] = NULL;
-    bool ok = true;
-    for (size_t size; ok && (line = lamna_next_line(&rest, &size));) {
-        lamna_lora lora;
-        const char *path = lamna_library_read_lora(line, size, &settings->pool, &lora, err)
-                               ? path_of(catalogue, lora.path, err)
-                               : NULL;
-        size_t named = path ? strlen(lora.path) : 0;
-        char *entry =
-            path ? lamna_format(err, "%s%.*s", path, (int)(size - named), line + named) : NULL;
-        ok = entry && lamna_settings_add(settings, LAMNA_SET_LORAS, entry, err);
-        lamna_free(entry);
-    }
-    json_decref(catalogue);
-    return ok;
-}
-
-static bool admit_picture(const lamna_server *server, lamna_settings *settings, lamna_setting_id id,
-                          lamna_error *err) {
-    if (!lamna_settings_has(settings, id)) return true;
-    const char *rest = lamna_after(settings->values[id], server->output);
-    const char *file = rest && *rest == '/' ? rest + 1 : settings->values[id];
+static char *find_picture(const lamna_server *server, const char *name, lamna_error *err) {
+    const char *rest = lamna_after(name, server->output);
+    const char *file = rest && *rest == '/' ? rest + 1 : name;
     lamna_mapping picture = {0};
-    if (!lamna_gallery_open(server->output, file, &picture, err))
-        return lamna_fail_within(err, "\"%s\"", lamna_setting_table[id].key);
+    if (!lamna_gallery_open(server->output, file, &picture, err)) return NULL;
     lamna_file_unmap(&picture);
-    char *path = lamna_format(err, "%s/%s", server->output, file);
-    bool ok = path && lamna_settings_set(settings, id, path, err);
+    return lamna_format(err, "%s/%s", server->output, file);
+}
+
+static char *find_named(void *server, lamna_named kind, const char *name, lamna_error *err) {
+    static const lamna_held shelves[] = {
+        [LAMNA_NAMES_MODEL] = LAMNA_HELD_MODELS,
+        [LAMNA_NAMES_VAE] = LAMNA_HELD_VAES,
+        [LAMNA_NAMES_LORA] = LAMNA_HELD_LORAS,
+        [LAMNA_NAMES_CONTROLNET] = LAMNA_HELD_CONTROLNETS,
+        [LAMNA_NAMES_UPSCALER] = LAMNA_HELD_UPSCALERS,
+    };
+    return kind == LAMNA_NAMES_PICTURE ? find_picture(server, name, err)
+                                       : find_held(server, shelves[kind], name, err);
+}
+
+// Without a name, it is the default.
+static bool choose_model(const lamna_server *server, lamna_held held, lamna_settings *settings,
+                         lamna_error *err) {
+    char *path = find_held(server, held, settings->values[LAMNA_SET_MODEL], err);
+    bool ok = path && lamna_settings_set(settings, LAMNA_SET_MODEL, path, err);
     lamna_free(path);
     return ok;
 }
 
-static const struct {
-    lamna_setting_id id;
-    lamna_held held;
-} weights[] = {{LAMNA_SET_MODEL, LAMNA_HELD_MODELS},
-               {LAMNA_SET_VAE, LAMNA_HELD_VAES},
-               {LAMNA_SET_REFINER, LAMNA_HELD_MODELS},
-               {LAMNA_SET_HIRES_UPSCALER, LAMNA_HELD_UPSCALERS}};
-
-static bool admit_files(const lamna_server *server, lamna_settings *settings, lamna_error *err) {
-    for (size_t i = 0; i < LAMNA_COUNT(weights); i++)
-        if ((weights[i].id == LAMNA_SET_MODEL || lamna_settings_has(settings, weights[i].id)) &&
-            !admit_name(server, settings, weights[i].id, weights[i].held, err))
-            return false;
-    return (!lamna_settings_has(settings, LAMNA_SET_LORAS) || admit_loras(server, settings, err)) &&
-           admit_picture(server, settings, LAMNA_SET_INIT, err) &&
-           admit_picture(server, settings, LAMNA_SET_MASK, err);
-}
-
-// A name may be a path, so a setting that holds one is closed to requests until it is listed here.
+// A name may be a path, so a setting that holds one is closed to requests until it is listed here,
+// or studio/names.c brings it to be looked up.
 bool lamna_setting_is_offered(lamna_setting_id id) {
     lamna_setting_type type = lamna_setting_table[id].type;
-    if (type != LAMNA_AS_NAME && type != LAMNA_AS_NAMES)
-        return id != LAMNA_SET_PRECISION && id != LAMNA_SET_ONDEMAND;
-    for (size_t i = 0; i < LAMNA_COUNT(weights); i++)
-        if (weights[i].id == id) return true;
-    return id == LAMNA_SET_LORAS || id == LAMNA_SET_INIT || id == LAMNA_SET_MASK ||
-           id == LAMNA_SET_SCHEDULER || id == LAMNA_SET_OUTPAINT;
+    if (type != LAMNA_AS_NAME && type != LAMNA_AS_NAMES) return id != LAMNA_SET_ONDEMAND;
+    return lamna_names_cover(id) || id == LAMNA_SET_SCHEDULER || id == LAMNA_SET_OUTPAINT ||
+           id == LAMNA_SET_DEVICE;
 }
 
 double lamna_setting_most(const lamna_server *server, lamna_setting_id id) {
@@ -173,26 +150,34 @@ double lamna_setting_most(const lamna_server *server, lamna_setting_id id) {
     }
 }
 
+double lamna_picture_count(const lamna_settings *settings) {
+    return lamna_settings_number(settings, LAMNA_SET_BATCH_COUNT, 1) *
+           lamna_settings_number(settings, LAMNA_SET_BATCH_SIZE, 1);
+}
+
 static bool check_setting(const lamna_server *server, const lamna_settings *settings,
                           lamna_setting_id id, lamna_error *err) {
     const lamna_setting *s = &lamna_setting_table[id];
-    const lamna_session *session = server->worker.session;
-    const char *fixed = id == LAMNA_SET_DEVICE ? lamna_session_device(session)->uri
-                        : id == LAMNA_SET_PRECISION
-                            ? lamna_precision_name(lamna_session_precision(session))
-                            : NULL;
-    if (!lamna_settings_has(settings, id) || (fixed && lamna_settings_is(settings, id, fixed)))
-        return true;
-    if (fixed)
+    if (!lamna_settings_has(settings, id)) return true;
+    if (id == LAMNA_SET_DEVICE && !lamna_crew_find(&server->crew, settings->values[id]))
         return lamna_fail(err, LAMNA_UNSUPPORTED,
-                          "this server's %s is %s; leave it out, or start one with another %s",
-                          s->key, fixed, s->flag);
+                          "this server does not use %s; leave it out, or list it in --device",
+                          settings->values[id]);
     if (!lamna_setting_is_offered(id))
         return lamna_fail(err, LAMNA_UNSUPPORTED,
                           "\"%s\" cannot be given to the server; use `lamna generate`", s->key);
     double most = lamna_setting_most(server, id);
+    if (lamna_is_enlargement(settings)) most *= LAMNA_ENLARGED_SIDES;
     return s->type != LAMNA_AS_WHOLE || lamna_settings_number(settings, id, 0) <= most ||
            lamna_fail(err, LAMNA_INVALID, "\"%s\" is over this server's limit of %g", s->key, most);
+}
+
+static bool check_enlargement(const lamna_settings *settings, lamna_error *err) {
+    return (lamna_settings_has(settings, LAMNA_SET_HIRES_UPSCALER) &&
+            !lamna_settings_is(settings, LAMNA_SET_HIRES_UPSCALER, "latent")) ||
+           lamna_fail(err, LAMNA_INVALID,
+                      "say what to draw in \"prompt\", or to only enlarge the picture, name "
+                      "Lanczos or an ESRGAN as \"hires_upscaler\"");
 }
 
 bool lamna_admit(void *context, lamna_settings *settings, lamna_error *err) {
@@ -202,21 +187,23 @@ bool lamna_admit(void *context, lamna_settings *settings, lamna_error *err) {
     settings->values[LAMNA_SET_MEMORY_LIMIT] = settings->values[LAMNA_SET_ONDEMAND] = NULL;
     for (int id = 0; id < LAMNA_SETTING_COUNT; id++)
         if (!check_setting(server, settings, id, err)) return false;
-    if (lamna_settings_number(settings, LAMNA_SET_BATCH_COUNT, 1) *
-            lamna_settings_number(settings, LAMNA_SET_BATCH_SIZE, 1) >
-        LAMNA_MOST_PICTURES)
+    if (lamna_picture_count(settings) > LAMNA_MOST_PICTURES)
         return lamna_fail(err, LAMNA_INVALID, "a job makes at most %d pictures; split it",
                           LAMNA_MOST_PICTURES);
 
-    return lamna_order_check(settings, err) && admit_files(server, settings, err) &&
+    const bool has_model = lamna_settings_has(settings, LAMNA_SET_MODEL);
+    return lamna_order_check(settings, err) &&
+           lamna_names_rewrite(settings, find_named, context, err) &&
+           (lamna_is_enlargement(settings)
+                ? check_enlargement(settings, err)
+                : has_model || choose_model(server, LAMNA_HELD_MODELS, settings, err)) &&
            (!lamna_is_folder(server->models) ||
             lamna_library_resolve(settings, server->models, err));
 }
 
 bool lamna_call_submit(lamna_call *call, lamna_error *err) {
-    lamna_settings *settings = &call->ticket->settings;
-    return (call->ticket->is_chat
-                ? admit_name(call->server, settings, LAMNA_SET_MODEL, LAMNA_HELD_CHATS, err)
-                : lamna_admit(call->server, settings, err)) &&
+    lamna_settings *settings = &call->ticket->task.settings;
+    return (call->ticket->task.is_chat ? choose_model(call->server, LAMNA_HELD_CHATS, settings, err)
+                                       : lamna_admit(call->server, settings, err)) &&
            lamna_queue_submit(&call->server->queue, call->ticket, err);
 }

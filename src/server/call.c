@@ -58,12 +58,12 @@ static bool client_has_left(const lamna_call *call) {
 
 bool lamna_call_wait(lamna_call *call, bool for_text, lamna_error *err) {
     lamna_lock *lock = &call->server->queue.lock;
-    const lamna_ticket *ticket = call->ticket;
+    lamna_ticket *ticket = call->ticket;
     bool has_left = false;
     lamna_lock_enter(lock);
     while (!lamna_ticket_has_ended(ticket) && !(for_text && ticket->text.size > 0) &&
            !(has_left = client_has_left(call)))
-        lamna_lock_wait_for(lock, GLANCE_SECONDS);
+        lamna_bell_wait_for(&ticket->bell, lock, GLANCE_SECONDS);
     bool ok = lamna_error_pass(err, &ticket->error);
     lamna_lock_leave(lock);
     return has_left ? lamna_fail(err, LAMNA_CANCELLED, "the client has left") : ok;
@@ -91,7 +91,10 @@ static void refill(lamna_stream *s) {
     lamna_lock_enter(lock);
     while (!(s->has_ended = !s->write(s) || client_has_left(s->call)) && s->out.size == 0 &&
            lamna_seconds() - began < QUIET_SECONDS)
-        lamna_lock_wait_for(lock, GLANCE_SECONDS);
+        if (s->call->ticket)
+            lamna_bell_wait_for(&s->call->ticket->bell, lock, GLANCE_SECONDS);
+        else
+            lamna_lock_wait_for(lock, GLANCE_SECONDS);
     lamna_lock_leave(lock);
     if (!s->has_ended && s->out.size == 0) lamna_print(&s->out, ":\n\n");
 }

@@ -27,8 +27,8 @@ typedef struct {
 } lamna_route;
 
 // Each ends with an empty row.
-extern const lamna_route lamna_page_routes[], lamna_job_routes[], lamna_gallery_routes[],
-    lamna_status_routes[], lamna_web_ui_routes[], lamna_openai_routes[];
+extern const lamna_route lamna_page_routes[], lamna_job_routes[], lamna_aid_routes[],
+    lamna_gallery_routes[], lamna_status_routes[], lamna_web_ui_routes[], lamna_openai_routes[];
 extern const lamna_route lamna_library_routes[], lamna_preset_routes[], lamna_chat_routes[];
 
 const lamna_route *lamna_route_at(size_t index); // of them all; NULL past the last
@@ -41,7 +41,7 @@ struct lamna_call {
     char *path, *operand; // the latter is what the route's braces stand for
     lamna_buffer body;
     json_t *json;
-    lamna_ticket *ticket;       // that the call holds. Unless it is durable, it ends with the call.
+    lamna_ticket *ticket;       // that the call holds. Unless it is listed, it ends with the call.
     LAMNA_LIST(char *) scratch; // files that go with the call
     lamna_error refusal;
 
@@ -92,15 +92,31 @@ bool lamna_origin_is_listed(const lamna_call *call);
 json_t *lamna_catalogue(const lamna_server *server, lamna_held held);
 // The entry that a name means, or the first for no name.
 json_t *lamna_catalogue_find(const json_t *catalogue, const char *name, lamna_error *err);
+const char *lamna_catalogue_path(const json_t *catalogue, const char *name, lamna_error *err);
 bool lamna_setting_is_offered(lamna_setting_id id);
 double lamna_setting_most(const lamna_server *server, lamna_setting_id id);
+double lamna_picture_count(const lamna_settings *settings);
 // Checks the limits, and turns every name into a path that the owner has configured.
 bool lamna_admit(void *server, lamna_settings *settings, lamna_error *err);
 bool lamna_call_submit(lamna_call *call, lamna_error *err); // admits and queues its ticket
 
+// inputs.c
+// `*file` is for a job's settings, and the caller frees it. It goes with the call where the call's
+// job is not saved.
+bool lamna_call_keep_input(lamna_call *call, const lamna_buffer *picture, char **file,
+                           lamna_error *err);
+void lamna_inputs_tidy(const char *output); // removes those that a crash left
+bool lamna_bitmap_to_png(const lamna_bitmap *bitmap, lamna_buffer *out, lamna_error *err);
+bool lamna_call_hint(lamna_call *call, const lamna_control *control, lamna_buffer *png,
+                     lamna_error *err);
+
+// status.c
+json_t *lamna_open_defaults(lamna_server *server, const char *path); // NULL unless it is open
+
 // json.c
 json_t *lamna_json_any_text(const char *text); // whatever its bytes; null for NULL
 json_t *lamna_json_settings(const lamna_settings *settings);
+json_t *lamna_json_defaults(const lamna_model *model);
 json_t *lamna_json_error(const lamna_error *error); // {"message", "type"}
 json_t *lamna_json_notices(const lamna_ticket *ticket);
 json_t *lamna_json_base64(const void *data, size_t size);

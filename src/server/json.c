@@ -39,18 +39,29 @@ json_t *lamna_json_settings(const lamna_settings *settings) {
     return object;
 }
 
+json_t *lamna_json_defaults(const lamna_model *model) {
+    lamna_request request = {sizeof request};
+    lamna_settings settings = {0};
+    lamna_model_defaults(model, &request);
+    json_t *defaults =
+        lamna_settings_complete(&settings, &request, NULL) ? lamna_json_settings(&settings) : NULL;
+    lamna_settings_release(&settings);
+    return defaults;
+}
+
 json_t *lamna_json_error(const lamna_error *error) {
-    static const char *const types[] = {
-        "ok",        "invalid", "not_found", "damaged", "unsupported", "unavailable", "denied",
-        "no_memory", "io",      "cancelled", "busy",    "numeric",     "device"};
+    static const char *const types[] = {"ok",          "invalid",     "not_found", "damaged",
+                                        "unsupported", "unavailable", "denied",    "no_memory",
+                                        "io",          "cancelled",   "busy",      "numeric",
+                                        "device",      "internal",    "device"};
     return json_pack("{so ss}", "message", lamna_json_any_text(error->message), "type",
                      error->code < LAMNA_COUNT(types) ? types[error->code] : "internal");
 }
 
 json_t *lamna_json_notices(const lamna_ticket *ticket) {
     json_t *list = json_array();
-    for (size_t i = 0; i < ticket->settings.notices.count; i++)
-        json_array_append_new(list, lamna_json_any_text(ticket->settings.notices.items[i]));
+    for (size_t i = 0; i < ticket->task.settings.notices.count; i++)
+        json_array_append_new(list, lamna_json_any_text(ticket->task.settings.notices.items[i]));
     for (size_t i = 0; i < ticket->notices.count; i++)
         json_array_append_new(list, lamna_json_any_text(ticket->notices.items[i]));
     return list;

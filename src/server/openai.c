@@ -66,17 +66,17 @@ static bool generate(lamna_call *call, lamna_error *err) {
     if (!ticket) return false;
     ticket->saves = is_text(body, "response_format", "url");
     ticket->keeps_pngs = !ticket->saves;
-    if (!read_picture_request(body, &ticket->settings, err) || !lamna_call_submit(call, err) ||
+    if (!read_picture_request(body, &ticket->task.settings, err) || !lamna_call_submit(call, err) ||
         !lamna_call_wait(call, false, err))
         return false;
 
     json_t *data = json_array();
     for (size_t i = 0; i < ticket->pictures.count; i++) {
         const lamna_made *made = &ticket->pictures.items[i];
-        json_array_append_new(data, ticket->saves
-                                        ? json_pack("{so}", "url", picture_url(call, made))
-                                        : json_pack("{so}", "b64_json",
-                                                    lamna_json_base64(made->png, made->png_size)));
+        json_array_append_new(
+            data, ticket->saves ? json_pack("{so}", "url", picture_url(call, made))
+                                : json_pack("{so}", "b64_json",
+                                            lamna_json_base64(made->png.data, made->png.size)));
     }
     return lamna_answer_json(call,
                              json_pack("{sI so so}", "created", (json_int_t)time(NULL), "data",
@@ -198,13 +198,13 @@ static bool read_completion(const json_t *body, lamna_ticket *ticket, lamna_erro
         {"logit_bias"}, {"logprobs"},
         {"suffix"},     {"echo"},
         {"audio"},      {"response_format", "{\"type\": \"text\"}"}};
-    lamna_chat_request *r = &ticket->chat;
-    lamna_pool *pool = &ticket->settings.pool;
-    ticket->is_chat = true;
+    lamna_chat_request *r = &ticket->task.chat;
+    lamna_pool *pool = &ticket->task.settings.pool;
+    ticket->task.is_chat = true;
     *r = (lamna_chat_request){sizeof *r,   .temperature = -1, .top_k = -1,
                               .top_p = -1, .min_p = -1,       .repetition_penalty = -1};
     return lamna_json_refuse(body, unsupported, LAMNA_COUNT(unsupported), err) &&
-           lamna_json_read_setting(body, "model", &ticket->settings, LAMNA_SET_MODEL, err) &&
+           lamna_json_read_setting(body, "model", &ticket->task.settings, LAMNA_SET_MODEL, err) &&
            read_input(body, r, pool, err) && read_numbers(body, r, err) &&
            read_stops(json_object_get(body, "stop"), r, pool, err);
 }
@@ -213,7 +213,7 @@ static bool read_completion(const json_t *body, lamna_ticket *ticket, lamna_erro
 static json_t *completion(const lamna_call *call, bool is_piece, const char *text,
                           const lamna_reply *reply) {
     const lamna_ticket *ticket = call->ticket;
-    bool is_chat = !ticket->chat.prompt;
+    bool is_chat = !ticket->task.chat.prompt;
     json_t *choices = json_array();
     if (text)
         json_array_append_new(
@@ -269,10 +269,10 @@ static bool write_pieces(lamna_stream *stream) {
         lamna_stream_send(stream, json_pack("{so}", "error", lamna_json_error(&ticket->error)));
         return false;
     }
-    send_piece(stream, "", ticket->reply);
+    send_piece(stream, "", &ticket->reply);
     if (json_is_true(
             json_object_get(json_object_get(call->json, "stream_options"), "include_usage")))
-        lamna_stream_send(stream, with_usage(completion(call, true, NULL, NULL), ticket->reply));
+        lamna_stream_send(stream, with_usage(completion(call, true, NULL, NULL), &ticket->reply));
     lamna_print(&stream->out, "data: [DONE]\n\n");
     return false;
 }
@@ -286,9 +286,12 @@ static bool complete(lamna_call *call, lamna_error *err) {
         !lamna_call_wait(call, streams, err))
         return false;
     if (streams) return lamna_answer_stream(call, write_pieces, err);
-    const lamna_reply *reply = ticket->reply;
-    return lamna_answer_json(call, with_usage(completion(call, false, reply->text, reply), reply),
-                             err);
+    const lamna_reply *reply = &ticket->reply;
+    return lamna_answer_json(
+        call,
+        with_usage(completion(call, false, ticket->text.size ? ticket->text.data : "", reply),
+                   reply),
+        err);
 }
 
 const lamna_route lamna_openai_routes[] = {

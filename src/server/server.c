@@ -9,9 +9,9 @@
 enum { MOST_CONNECTIONS = 512, IDLE_SECONDS = 30, FAREWELL_SECONDS = 5 };
 
 static const lamna_route *const route_tables[] = {
-    lamna_page_routes,    lamna_job_routes,    lamna_gallery_routes,
-    lamna_status_routes,  lamna_web_ui_routes, lamna_openai_routes,
-    lamna_library_routes, lamna_preset_routes, lamna_chat_routes};
+    lamna_page_routes,   lamna_job_routes,    lamna_aid_routes,    lamna_gallery_routes,
+    lamna_status_routes, lamna_web_ui_routes, lamna_openai_routes, lamna_library_routes,
+    lamna_preset_routes, lamna_chat_routes};
 
 const lamna_route *lamna_route_at(size_t index) {
     for (size_t i = 0; i < LAMNA_COUNT(route_tables); i++)
@@ -60,6 +60,7 @@ static unsigned status_of(lamna_code code) {
         [LAMNA_INVALID] = 422,     [LAMNA_NOT_FOUND] = 404,   [LAMNA_DAMAGED] = 422,
         [LAMNA_UNSUPPORTED] = 422, [LAMNA_UNAVAILABLE] = 503, [LAMNA_DENIED] = 403,
         [LAMNA_CANCELLED] = 409,   [LAMNA_BUSY] = 429,        [LAMNA_DEVICE] = 503,
+        [LAMNA_DEVICE_LOST] = 503,
     };
     return code < LAMNA_COUNT(statuses) && statuses[code] ? statuses[code] : 500;
 }
@@ -87,7 +88,7 @@ static void add_headers(const lamna_call *call) {
         {"Retry-After", call->status == 429 ? "1" : NULL},
         {"WWW-Authenticate", call->status == 401 ? "Basic realm=\"Lamna\"" : NULL},
         {"Access-Control-Allow-Origin", is_listed ? lamna_call_header(call, "Origin") : NULL},
-        {"Access-Control-Allow-Methods", is_preflight ? "GET, POST" : NULL},
+        {"Access-Control-Allow-Methods", is_preflight ? "GET, POST, DELETE" : NULL},
         {"Access-Control-Allow-Headers",
          is_preflight ? lamna_call_header(call, "Access-Control-Request-Headers") : NULL},
     };
@@ -153,7 +154,7 @@ static void on_end(void *server, struct MHD_Connection *connection, void **slot,
     (void)reason;
     lamna_call *call = *slot;
     if (!call) return;
-    if (call->ticket && !call->ticket->is_durable)
+    if (call->ticket && !call->ticket->is_listed)
         lamna_queue_cancel(&call->server->queue, call->ticket);
     lamna_ticket_release(call->ticket);
     for (size_t i = 0; i < call->scratch.count; i++) {
@@ -170,10 +171,43 @@ static void on_end(void *server, struct MHD_Connection *connection, void **slot,
     count_call(server, false);
 }
 
+static void on_notice(void *context, const char *text) {
+    lamna_server *server = context;
+    const lamna_session_options *owner = &server->options.session;
+    lamna_log_say(&server->log, "%s", text);
+    if (owner->notice) owner->notice(owner->context, text);
+}
+
+static void on_finished(void *context, const lamna_ticket *t) {
+    lamna_server *server = context;
+    const char *model = t->task.settings.values[LAMNA_SET_MODEL];
+    size_t size;
+    model = lamna_library_title(model && *model ? model : "the default model", &size);
+    if (lamna_is_enlargement(&t->task.settings)) size = strlen(model = "an upscaler");
+    lamna_log_say(&server->log, "Job %s, with %.*s on %s: %s after %.2f s%s%s.", t->id, (int)size,
+                  model, *t->device ? t->device : "no device", lamna_job_state_name(t->state),
+                  t->seconds, t->state == LAMNA_JOB_FAILED ? ": " : "",
+                  t->state == LAMNA_JOB_FAILED ? t->error.message : "");
+}
+
+static bool open_crew(lamna_server *server, lamna_error *err) {
+    const lamna_server_options *o = &server->options;
+    server->crew = (lamna_crew){&server->queue,
+                                {o->session, (size_t)o->kept_models, o->most_side, o->deadline},
+                                o->patience,
+                                o->only_chats_here};
+    server->crew.options.session.notice = on_notice;
+    server->crew.options.session.context = server;
+    server->queue.finished = on_finished;
+    server->queue.context = server;
+    return lamna_crew_open(&server->crew, err);
+}
+
 bool lamna_server_open(lamna_server *server, const lamna_server_options *options,
                        lamna_error *err) {
     server->options = *options;
     lamna_log_init(&server->log);
+    lamna_desk_init(&server->desk);
     if (!lamna_listen(options->host, options->port, &server->listener, err)) return false;
     if (!server->listener.is_loopback && !options->api_key && !options->is_open_to_all)
         return lamna_fail(err, LAMNA_INVALID,
@@ -181,37 +215,49 @@ bool lamna_server_open(lamna_server *server, const lamna_server_options *options
                           "anyone in",
                           options->host);
 
-    lamna_output_place *output = &server->worker.output;
+    lamna_output_place output;
     if (!(server->models = lamna_path_absolute(options->models, err)) ||
         !(server->output = lamna_path_absolute(options->output, err)) ||
-        !lamna_output_open(server->output, output, err))
+        !lamna_output_open(server->output, &output, err))
         return false;
-    if (output->is_file)
+    if (output.is_file)
         return lamna_fail(err, LAMNA_INVALID, "%s names a picture; give a folder", options->output);
     server->has_queue = true;
-    return lamna_queue_open(&server->queue, server->output, (size_t)options->queue_limit, err);
+    return lamna_queue_open(&server->queue, server->output, (size_t)options->queue_limit, err) &&
+           open_crew(server, err);
 }
 
-// A model that the owner named is opened now, so that a wrong name stops the server from starting.
-static bool preload(lamna_server *server, const lamna_callbacks *callbacks, lamna_error *err) {
+static bool warm(lamna_server *server, const char *size, const lamna_callbacks *callbacks,
+                 lamna_error *err) {
     lamna_settings settings = {0};
-    bool ok = lamna_admit(server, &settings, err) &&
-              lamna_worker_preload(&server->worker, &settings, callbacks, err);
+    bool ok = (!*size || lamna_settings_set_size(&settings, size, err)) &&
+              lamna_admit(server, &settings, err) &&
+              lamna_crew_warm(&server->crew, &settings, callbacks, err);
     lamna_settings_release(&settings);
     return ok;
 }
 
-bool lamna_server_start(lamna_server *server, lamna_session *session,
-                        const lamna_callbacks *callbacks, lamna_error *err) {
-    server->worker.queue = &server->queue;
-    server->worker.session = session;
-    server->worker.kept = (size_t)server->options.kept_models;
-    server->worker.most_side = server->options.most_side;
-    server->worker.deadline = server->options.deadline;
+// A model that the owner named is opened now, so that a wrong name stops the server from starting.
+static bool warm_up(lamna_server *server, const lamna_callbacks *callbacks, lamna_error *err) {
+    if (server->options.only_chats_here) return true;
+    if (server->options.model && !warm(server, "", callbacks, err)) return false;
+    for (const char *list = server->options.warm; list && *(list += strspn(list, ", "));) {
+        char size[32];
+        const size_t length = strcspn(list, ",");
+        snprintf(size, sizeof size, "%.*s", (int)length, list);
+        if (!warm(server, size, callbacks, err)) return lamna_fail_within(err, "--warm %s", size);
+        lamna_log_say(&server->log, "Warmed up at %s.", size);
+        list += length;
+    }
+    return true;
+}
+
+bool lamna_server_start(lamna_server *server, const lamna_callbacks *callbacks, lamna_error *err) {
     json_object_seed(0); // before there are threads
+    lamna_inputs_tidy(server->output);
     lamna_gallery_start(&server->gallery, server->output, &server->log);
     lamna_downloads_init(&server->downloads, server->models, &server->log);
-    if ((server->options.model && !preload(server, callbacks, err)) ||
+    if (!warm_up(server, callbacks, err) ||
         !lamna_queue_restore(&server->queue, lamna_admit, server, err))
         return false;
 
@@ -227,7 +273,7 @@ bool lamna_server_start(lamna_server *server, lamna_session *session,
     // clang-format on
     if (!server->daemon) return lamna_fail(err, LAMNA_INTERNAL, "libmicrohttpd did not start");
     server->listener.descriptor = -1; // the daemon's now
-    return lamna_worker_start(&server->worker, err);
+    return lamna_crew_start(&server->crew, err);
 }
 
 static void let_answers_out(lamna_server *server) {
@@ -238,12 +284,17 @@ static void let_answers_out(lamna_server *server) {
     lamna_lock_leave(&server->queue.lock);
 }
 
+bool lamna_server_stop(lamna_server *server, lamna_error *err) {
+    if (!server->crew.queue) return true;
+    const bool ok = lamna_crew_stop(&server->crew, err);
+    let_answers_out(server);
+    return ok;
+}
+
 void lamna_server_close(lamna_server *server) {
-    if (server->worker.queue) lamna_worker_stop(&server->worker);
-    if (server->daemon) {
-        let_answers_out(server);
-        MHD_stop_daemon(server->daemon);
-    }
+    if (server->daemon) MHD_stop_daemon(server->daemon);
+    lamna_crew_close(&server->crew);
+    if (server->options.host) lamna_desk_release(&server->desk);
     lamna_downloads_release(&server->downloads);
     lamna_gallery_stop(&server->gallery);
     if (server->options.host) lamna_log_release(&server->log);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "base/socket.h"
+#include "server/desk.h"
 #include "studio/downloads.h"
 #include "studio/gallery.h"
+#include "studio/output.h"
 #include "studio/worker.h"
 
 // Its texts must outlive the server. Lists are separated by commas, and may be NULL.
@@ -17,7 +19,11 @@ typedef struct {
     const char *output;
     const char *model, *chat_model; // the defaults; NULL is the first in the folder
     int queue_limit, kept_models, most_side;
-    int deadline; // seconds; 0 is none
+    int deadline;         // seconds; 0 is none
+    int patience;         // seconds after which a silent device is hung; 0 suits the device
+    const char *warm;     // sizes, such as "512x512"
+    bool only_chats_here; // pictures are left to others who take from the queue
+    lamna_session_options session; // its device may be a list; see lamna_crew
 } lamna_server_options;
 
 // Starts as {0}.
@@ -30,7 +36,8 @@ typedef struct {
     lamna_downloads downloads;
     lamna_queue queue;
     bool has_queue;
-    lamna_worker worker;
+    lamna_crew crew;
+    lamna_desk desk;
     struct MHD_Daemon *daemon;
 
     // The queue's lock guards these.
@@ -38,10 +45,11 @@ typedef struct {
     lamna_settings web_ui_options; // what AUTOMATIC1111's clients have chosen
 } lamna_server;
 
-// Takes the port and the output folder. Close the server whether or not this succeeds.
+// Takes the port, the output folder and the devices. Close the server whether or not this succeeds.
 bool lamna_server_open(lamna_server *server, const lamna_server_options *options, lamna_error *err);
 // `callbacks` watch the default model as it opens.
-bool lamna_server_start(lamna_server *server, lamna_session *session,
-                        const lamna_callbacks *callbacks, lamna_error *err);
-// Takes no more jobs, finishes those that it has, and lets their clients hear of it.
+bool lamna_server_start(lamna_server *server, const lamna_callbacks *callbacks, lamna_error *err);
+// Takes no more jobs, finishes those that it has, and lets their clients hear of it. Where a device
+// is lost or hung it fails, and the server cannot be closed: end the program.
+bool lamna_server_stop(lamna_server *server, lamna_error *err);
 void lamna_server_close(lamna_server *server);

@@ -6,27 +6,43 @@
 
 #include <lamna/scheduler.h>
 
-enum { HUNG_SECONDS = 1800 }; // one step of a large picture on a slow CPU takes minutes
-
 static bool health(lamna_call *call, lamna_error *err) {
     lamna_queue *queue = &call->server->queue;
     lamna_lock_enter(&queue->lock);
-    const lamna_ticket *running = lamna_queue_running(queue);
-    const char *trouble = queue->fault.code != LAMNA_OK                                  ? "failed"
-                          : running && lamna_seconds() - running->changed > HUNG_SECONDS ? "hung"
-                          : queue->is_closed ? "draining"
-                                             : NULL;
+    const char *trouble = queue->fault.code == LAMNA_DEVICE_LOST ? "failed"
+                          : queue->fault.code != LAMNA_OK        ? "hung"
+                          : queue->is_closed                     ? "draining"
+                                                                 : NULL;
+    json_t *why = queue->fault.code != LAMNA_OK ? lamna_json_any_text(queue->fault.message) : NULL;
     json_int_t jobs = (json_int_t)queue->unfinished;
     lamna_lock_leave(&queue->lock);
     if (trouble) call->status = 503;
     return lamna_answer_json(
-        call, json_pack("{ss sI}", "status", trouble ? trouble : "ok", "jobs", jobs), err);
+        call,
+        json_pack("{ss sI so*}", "status", trouble ? trouble : "ok", "jobs", jobs, "reason", why),
+        err);
+}
+
+static lamna_counters count(const lamna_residence *home) {
+    lamna_counters counters = {sizeof counters};
+    if (home->session) lamna_session_counters(home->session, &counters);
+    return counters;
 }
 
 static bool metrics(lamna_call *call, lamna_error *err) {
     lamna_queue *queue = &call->server->queue;
     lamna_buffer out = {0};
-    double memory = (double)lamna_program_memory();
+    double memory = (double)lamna_program_memory(), models = 0, bytes = 0, seconds = 0, plans = 0;
+    for (size_t i = 0; i < call->server->crew.count; i++) {
+        lamna_runner *runner = &call->server->crew.workers[i]->runner;
+        lamna_lock_enter(&runner->residence.lock);
+        const lamna_counters counters = count(&runner->residence);
+        models += (double)runner->residence.count;
+        lamna_lock_leave(&runner->residence.lock);
+        bytes += (double)counters.device_bytes;
+        plans += (double)counters.preparations;
+        seconds += runner->device_seconds;
+    }
     lamna_lock_enter(&queue->lock);
     const struct {
         const char *name, *type, *help;
@@ -38,7 +54,10 @@ static bool metrics(lamna_call *call, lamna_error *err) {
         {"pictures_total", "counter", "Pictures made", (double)queue->pictures},
         {"tokens_total", "counter", "Tokens made", (double)queue->tokens},
         {"busy_seconds_total", "counter", "Time spent on jobs that ended", queue->busy_seconds},
-        {"models_open", "gauge", "Models kept open", (double)call->server->worker.resident_count},
+        {"models_open", "gauge", "Models kept open", models},
+        {"device_seconds_total", "counter", "Time in which a device worked on jobs", seconds},
+        {"device_memory_bytes", "gauge", "What Lamna holds on its devices", bytes},
+        {"plans_prepared_total", "counter", "Plans that the open sessions prepared", plans},
         {"memory_bytes", "gauge", "Host memory without mapped files", memory},
     };
     lamna_print(&out, "# HELP lamna_jobs_ended_total Jobs that ended\n"
@@ -94,29 +113,51 @@ static json_t *setting_schemas(const lamna_server *server) {
     return schemas;
 }
 
-// What an open model suggests; NULL for one that is not open.
-static json_t *defaults_of(lamna_server *server, const char *path) {
+json_t *lamna_open_defaults(lamna_server *server, const char *path) {
     json_t *defaults = NULL;
-    lamna_lock_enter(&server->queue.lock);
-    for (size_t i = 0; !defaults && i < server->worker.resident_count; i++) {
-        const lamna_resident *r = &server->worker.residents[i];
-        if (!r->model || !lamna_settings_is(&r->key, LAMNA_SET_MODEL, path)) continue;
-        lamna_request request = {sizeof request};
-        lamna_settings settings = {0};
-        lamna_model_defaults(r->model, &request);
-        if (lamna_settings_complete(&settings, &request, NULL))
-            defaults = lamna_json_settings(&settings);
-        lamna_settings_release(&settings);
+    for (size_t w = 0; w < server->crew.count; w++) {
+        lamna_residence *home = &server->crew.workers[w]->runner.residence;
+        lamna_lock_enter(&home->lock);
+        for (const lamna_resident *r = home->residents; r < home->residents + home->count; r++)
+            if (!defaults && r->model && strcmp(r->name, path) == 0)
+                defaults = lamna_json_defaults(r->model);
+        lamna_lock_leave(&home->lock);
     }
-    lamna_lock_leave(&server->queue.lock);
     return defaults;
+}
+
+static json_t *describe_device(lamna_server *server, lamna_worker *worker) {
+    static const char *const states[] = {"idle", "busy", "hung", "lost"};
+    static const char *const kinds[] = {"model", "chat_model", "upscaler"};
+    lamna_lock_enter(&server->queue.lock);
+    const lamna_worker_state state = lamna_worker_state_of(worker);
+    lamna_lock_leave(&server->queue.lock);
+
+    lamna_residence *home = &worker->runner.residence;
+    json_t *models = json_array();
+    lamna_lock_enter(&home->lock);
+    for (const lamna_resident *r = home->residents; r < home->residents + home->count; r++)
+        json_array_append_new(models,
+                              json_pack("{ss ss}", "path", r->name, "kind", kinds[r->trade]));
+    // clang-format off
+    json_t *device = json_pack("{ss so ss ss sI so}",
+        "uri", worker->uri,
+        "name", lamna_json_any_text(worker->name),
+        "state", states[state],
+        "precision", lamna_precision_name(home->options.precision),
+        "memory_bytes", (json_int_t)count(home).device_bytes,
+        "models", models);
+    // clang-format on
+    lamna_lock_leave(&home->lock);
+    return device;
 }
 
 static json_t *holdings(lamna_server *server, lamna_held held) {
     json_t *entries = lamna_catalogue(server, held), *entry;
     size_t i;
     json_array_foreach(entries, i, entry) {
-        json_t *defaults = defaults_of(server, json_string_value(json_object_get(entry, "path")));
+        json_t *defaults =
+            lamna_open_defaults(server, json_string_value(json_object_get(entry, "path")));
         if (defaults) json_object_set_new(entry, "defaults", defaults);
     }
     return entries;
@@ -124,21 +165,24 @@ static json_t *holdings(lamna_server *server, lamna_held held) {
 
 static bool studio(lamna_call *call, lamna_error *err) {
     lamna_server *server = call->server;
-    const lamna_session *session = server->worker.session;
-    json_t *schedulers = json_array();
+    json_t *schedulers = json_array(), *devices = json_array();
+    for (size_t i = 0; i < server->crew.count; i++)
+        json_array_append_new(devices, describe_device(server, server->crew.workers[i]));
     for (size_t i = 0; lamna_scheduler_at(i); i++)
         json_array_append_new(schedulers, json_string(lamna_scheduler_at(i)->name));
     // clang-format off
-    return lamna_answer_json(call, json_pack("{ss so ss so so so so so so so so}",
+    return lamna_answer_json(call, json_pack("{ss sO sO so so so so so so so so so so}",
         "version", lamna_version(),
-        "device", lamna_json_any_text(lamna_session_device(session)->text),
-        "precision", lamna_precision_name(lamna_session_precision(session)),
+        "device", json_object_get(json_array_get(devices, 0), "name"),
+        "precision", json_object_get(json_array_get(devices, 0), "precision"),
+        "devices", devices,
         "output", lamna_json_any_text(server->output),
         "settings", setting_schemas(server),
         "schedulers", schedulers,
         "models", holdings(server, LAMNA_HELD_MODELS),
         "vaes", lamna_catalogue(server, LAMNA_HELD_VAES),
         "loras", lamna_catalogue(server, LAMNA_HELD_LORAS),
+        "controlnets", lamna_catalogue(server, LAMNA_HELD_CONTROLNETS),
         "upscalers", lamna_catalogue(server, LAMNA_HELD_UPSCALERS),
         "chat_models", lamna_catalogue(server, LAMNA_HELD_CHATS)), err);
     // clang-format on
@@ -171,7 +215,9 @@ static bool openapi(lamna_call *call, lamna_error *err) {
         if (!json_object_get(paths, route->path))
             json_object_set_new(paths, route->path, json_object());
         json_object_set_new(json_object_get(paths, route->path),
-                            strcmp(route->method, "GET") == 0 ? "get" : "post",
+                            *route->method == 'G'   ? "get"
+                            : *route->method == 'P' ? "post"
+                                                    : "delete",
                             operation(call->server, route));
     }
     return lamna_answer_json(call,

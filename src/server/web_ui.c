@@ -79,7 +79,7 @@ static void describe_picture(const lamna_settings *record, json_t *info) {
 // The web UI gives this object as a string.
 static json_t *describe_job(const lamna_ticket *ticket) {
     const lamna_settings *s =
-        ticket->pictures.count ? &ticket->pictures.items[0].record : &ticket->settings;
+        ticket->pictures.count ? &ticket->pictures.items[0].record : &ticket->task.settings;
     size_t size;
     const char *model = lamna_library_title(s->values[LAMNA_SET_MODEL], &size);
     // clang-format off
@@ -117,7 +117,7 @@ static bool draw(lamna_call *call, bool (*read)(lamna_call *call, lamna_error *e
     json_t *images = json_array();
     for (size_t i = 0; ticket->keeps_pngs && i < ticket->pictures.count; i++) {
         const lamna_made *made = &ticket->pictures.items[i];
-        json_array_append_new(images, lamna_json_base64(made->png, made->png_size));
+        json_array_append_new(images, lamna_json_base64(made->png.data, made->png.size));
     }
     return lamna_answer_json(
         call,
@@ -134,8 +134,11 @@ static bool img2img(lamna_call *call, lamna_error *err) {
 }
 
 static lamna_ticket *drawing(const lamna_queue *queue) {
-    lamna_ticket *ticket = lamna_queue_running(queue);
-    return ticket && !ticket->is_chat ? ticket : NULL;
+    for (size_t i = 0; i < queue->tickets.count; i++) {
+        lamna_ticket *ticket = queue->tickets.items[i];
+        if (ticket->state == LAMNA_JOB_RUNNING && !ticket->task.is_chat) return ticket;
+    }
+    return NULL;
 }
 
 static bool progress(lamna_call *call, lamna_error *err) {
@@ -143,23 +146,23 @@ static bool progress(lamna_call *call, lamna_error *err) {
     lamna_queue *queue = &call->server->queue;
     lamna_lock_enter(&queue->lock);
     const lamna_ticket *t = drawing(queue) ? drawing(queue) : &idle;
-    bool steps = t->phase == LAMNA_PHASE_DENOISE;
-    int batch_size = (int)lamna_settings_number(&t->settings, LAMNA_SET_BATCH_SIZE, 1);
+    bool steps = t->standing.phase == LAMNA_PHASE_DENOISE;
+    int batch_size = (int)lamna_settings_number(&t->task.settings, LAMNA_SET_BATCH_SIZE, 1);
     // clang-format off
     json_t *answer = json_pack("{sf sf sn ss? s{sb sb ss si si ss si si}}",
-        "progress", t->fraction,
-        "eta_relative", t->seconds_left,
+        "progress", t->standing.fraction,
+        "eta_relative", t->standing.seconds_left,
         "current_image",
-        "textinfo", t == &idle ? NULL : lamna_phase_name(t->phase),
+        "textinfo", t == &idle ? NULL : lamna_phase_name(t->standing.phase),
         "state",
             "skipped", false,
             "interrupted", (int)t->cancelled,
             "job", t == &idle ? "" : t->id,
-            "job_count", (int)lamna_settings_number(&t->settings, LAMNA_SET_BATCH_COUNT, t != &idle),
+            "job_count", (int)lamna_settings_number(&t->task.settings, LAMNA_SET_BATCH_COUNT, t != &idle),
             "job_no", (int)t->pictures.count / batch_size,
             "job_timestamp", "0",
-            "sampling_step", steps ? (int)t->done : 0,
-            "sampling_steps", steps ? (int)t->total : 0);
+            "sampling_step", steps ? (int)t->standing.done : 0,
+            "sampling_steps", steps ? (int)t->standing.total : 0);
     // clang-format on
     lamna_lock_leave(&queue->lock);
     return lamna_answer_json(call, answer, err);

@@ -145,27 +145,20 @@ bool lamna_web_ui_txt2img(lamna_call *call, lamna_error *err) {
         {"hr_resize_x", "0"},   {"hr_resize_y", "0"},  {"firstphase_width", "0"},
         {"hr_checkpoint_name"}, {"hr_sampler_name"},   {"hr_scheduler"},
         {"hr_prompt"},          {"hr_negative_prompt"}};
-    lamna_settings *settings = &call->ticket->settings;
+    lamna_settings *settings = &call->ticket->task.settings;
     return read_common(call->server, call->json, settings, err) &&
            (!json_is_true(json_object_get(call->json, "enable_hr")) ||
             (lamna_json_refuse(call->json, unsupported, LAMNA_COUNT(unsupported), err) &&
              read_fields(call->json, hires, LAMNA_COUNT(hires), settings, err)));
 }
 
-// A job that saves keeps the pictures that its records name. Any other's go with the call.
 static bool read_picture(lamna_call *call, const json_t *value, lamna_setting_id id,
                          lamna_error *err) {
-    lamna_ticket *ticket = call->ticket;
-    const char *output = call->server->output;
-    char name[64], *file = NULL, *path = NULL;
-    snprintf(name, sizeof name, "%s-%s", ticket->id, lamna_setting_table[id].key);
     lamna_buffer picture = {0};
+    char *file = NULL;
     bool ok = lamna_json_read_base64(value, &picture, err) &&
-              lamna_gallery_add_input(output, ticket->saves ? NULL : name, &picture, &file, err) &&
-              lamna_settings_set(&ticket->settings, id, file, err) &&
-              (ticket->saves || ((path = lamna_format(err, "%s/%s", output, file)) &&
-                                 LAMNA_PUSH(call->scratch, err, path)));
-    if (!ok) lamna_free(path);
+              lamna_call_keep_input(call, &picture, &file, err) &&
+              lamna_settings_set(&call->ticket->task.settings, id, file, err);
     lamna_free(file);
     lamna_buffer_release(&picture);
     return ok;
@@ -176,7 +169,7 @@ static bool read_mask(lamna_call *call, const json_t *mask, lamna_error *err) {
                                     {"inpaint_full_res_padding", LAMNA_SET_MASK_PADDING, "0"}};
     static const lamna_unsupported unsupported[] = {{"inpainting_mask_invert", "0"}};
     enum { FILL, ORIGINAL };
-    lamna_settings *settings = &call->ticket->settings;
+    lamna_settings *settings = &call->ticket->task.settings;
     const json_t *full = json_object_get(call->json, "inpaint_full_res");
     bool is_whole = json_is_false(full) || (json_is_number(full) && json_number_value(full) == 0);
     settings->values[LAMNA_SET_AREA] = is_whole ? "resized" : "masked";
@@ -200,7 +193,7 @@ bool lamna_web_ui_img2img(lamna_call *call, lamna_error *err) {
     static const lamna_unsupported unsupported[] = {{"resize_mode", "0"}, {"use_stencil"}};
     const json_t *body = call->json, *pictures = json_object_get(body, "init_images"),
                  *mask = json_object_get(body, "mask");
-    lamna_settings *settings = &call->ticket->settings;
+    lamna_settings *settings = &call->ticket->task.settings;
     if (json_array_size(pictures) == 0)
         return lamna_fail(err, LAMNA_NOT_FOUND, "Init image not found");
     if (json_array_size(pictures) > 1)

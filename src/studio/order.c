@@ -41,6 +41,26 @@ static uint64_t next_seed(const char **list) {
     return line && *line != '-' ? strtoull(line, NULL, 10) : lamna_random() >> 33;
 }
 
+static bool fix_seeds(lamna_settings *settings, lamna_setting_id id, size_t least,
+                      lamna_error *err) {
+    lamna_buffer fixed = {0};
+    const char *rest = settings->values[id];
+    for (size_t i = 0; i < least || (rest && *rest); i++)
+        lamna_print(&fixed, "%" PRIu64 " ", next_seed(&rest));
+    bool ok = lamna_buffer_check(&fixed, err) && lamna_settings_set(settings, id, fixed.data, err);
+    lamna_buffer_release(&fixed);
+    return ok;
+}
+
+bool lamna_order_fix_seeds(lamna_settings *settings, lamna_error *err) {
+    const char *seeds = settings->values[LAMNA_SET_SEED];
+    const double batches = lamna_settings_number(settings, LAMNA_SET_BATCH_COUNT, 1);
+    return fix_seeds(settings, LAMNA_SET_SEED, seeds && strchr(seeds, '\n') ? (size_t)batches : 1,
+                     err) &&
+           (lamna_settings_number(settings, LAMNA_SET_VARIATION_STRENGTH, 0) == 0 ||
+            fix_seeds(settings, LAMNA_SET_VARIATION_SEED, 1, err));
+}
+
 static bool choose_seeds(lamna_order *order, lamna_error *err) {
     lamna_request *r = &order->request;
     const char *seeds = order->settings.values[LAMNA_SET_SEED];

@@ -19,6 +19,9 @@ typedef struct {
 // What can be checked before a model is opened.
 bool lamna_order_check(const lamna_settings *settings, lamna_error *err);
 
+// Draws the seeds that are left to chance, so that the settings make the same pictures every time.
+bool lamna_order_fix_seeds(lamna_settings *settings, lamna_error *err);
+
 // Release the order whether or not this succeeds.
 bool lamna_order_make(const lamna_settings *settings, const lamna_session *session,
                       const lamna_model *model, lamna_order *out, lamna_error *err);

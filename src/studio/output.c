@@ -75,6 +75,9 @@ bool lamna_output_open(const char *place, lamna_output_place *out, lamna_error *
 
 typedef struct {
     lamna_buffer json, picture;
+    lamna_output_claim *claim; // or NULL
+    void *context;
+    size_t folder_size; // of a path, before the name that is claimed
 } contents;
 
 static bool encode(const lamna_picture *picture, const lamna_settings *settings,
@@ -118,14 +121,18 @@ static bool is_taken(const char *stem, size_t number, const char *extension) {
 }
 
 // Under the first number after `*number` that is free, even with other processes at work.
-static char *write_anew(const char *stem, size_t *number, const char *extension,
-                        const lamna_buffer *picture, lamna_error *err) {
+static char *write_anew(const char *stem, size_t *number, const char *extension, const contents *c,
+                        lamna_error *err) {
     for (;;) {
         ++*number;
         if (is_taken(stem, *number, extension) || is_taken(stem, *number, ".json")) continue;
         lamna_error cause = {0};
         char *path = numbered(stem, *number, extension, &cause);
-        if (path && lamna_file_write(path, picture->data, picture->size, LAMNA_KEEP, &cause))
+        if (path && c->claim && !c->claim(c->context, path + c->folder_size, err)) {
+            lamna_free(path);
+            return NULL;
+        }
+        if (path && lamna_file_write(path, c->picture.data, c->picture.size, LAMNA_KEEP, &cause))
             return path;
         lamna_free(path);
         if (cause.code != LAMNA_BUSY && !lamna_error_pass(err, &cause)) return NULL;
@@ -139,7 +146,7 @@ static bool save_as_file(lamna_output_place *output, const contents *c, char **p
     if (output->number > 0) {
         const char *extension = strrchr(output->place, '.');
         name[extension - output->place] = '\0';
-        *path = write_anew(name, &output->number, extension, &c->picture, err);
+        *path = write_anew(name, &output->number, extension, c, err);
     } else {
         go_up(name);
         if ((!*name || lamna_folder_create(name, err)) &&
@@ -190,16 +197,17 @@ static bool save_in_folder(const char *place, const lamna_settings *settings, co
                            char **path, lamna_error *err) {
     char slice[PROMPT_LETTERS + 1];
     slice_of(settings->values[LAMNA_SET_PROMPT], slice);
+    const char *seed = settings->values[LAMNA_SET_SEED]; // an enlarged photograph has none
     lamna_stamp now = lamna_local_time();
     char *folder =
         lamna_format(err, "%s%s%s", place, lamna_ends_with(place, "/") ? "" : "/", now.day);
-    char *stem = folder ? lamna_format(err, "%s/%s_%s_%s", folder, now.time, slice,
-                                       settings->values[LAMNA_SET_SEED])
-                        : NULL;
+    char *stem = folder
+                     ? lamna_format(err, "%s/%s_%s_%s", folder, now.time, slice, seed ? seed : "0")
+                     : NULL;
     char *json = NULL;
     size_t number = 0;
     bool ok = stem && lamna_folder_create(folder, err) &&
-              (*path = write_anew(stem, &number, ".png", &c->picture, err)) &&
+              (*path = write_anew(stem, &number, ".png", c, err)) &&
               (json = numbered(stem, number, ".json", err)) &&
               lamna_file_write(json, c->json.data, c->json.size, LAMNA_KEEP, err) &&
               add_row(folder, *path + strlen(folder) + 1, settings, err);
@@ -218,5 +226,20 @@ bool lamna_output_save(lamna_output_place *output, const lamna_picture *picture,
                                : save_in_folder(output->place, settings, &c, path, err));
     lamna_buffer_release(&c.json);
     lamna_image_free(c.picture.data);
+    return ok;
+}
+
+bool lamna_output_keep(const char *folder, const void *png, size_t size,
+                       const lamna_settings *settings, lamna_output_claim *claim, void *context,
+                       char **file, lamna_error *err) {
+    contents c = {.picture = {(char *)png, size},
+                  claim,
+                  context,
+                  strlen(folder) + !lamna_ends_with(folder, "/")};
+    lamna_settings_write_json(settings, &c.json);
+    *file = NULL;
+    bool ok = lamna_buffer_check(&c.json, err) && save_in_folder(folder, settings, &c, file, err);
+    if (*file) memmove(*file, *file + c.folder_size, strlen(*file + c.folder_size) + 1);
+    lamna_buffer_release(&c.json);
     return ok;
 }

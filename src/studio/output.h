@@ -28,3 +28,12 @@ bool lamna_output_encode(const lamna_picture *picture, const lamna_settings *set
 // `*path` is set, for the caller to free, once the picture is saved: even if its JSON is not.
 bool lamna_output_save(lamna_output_place *output, const lamna_picture *picture,
                        const lamna_settings *settings, char **path, lamna_error *err);
+
+// Hears of a file's name, within the folder, before the file is written. It may refuse.
+typedef bool lamna_output_claim(void *context, const char *file, lamna_error *err);
+
+// Saves what lamna_output_encode() gave in a folder. `*file` is within that, and is set like
+// `*path`.
+bool lamna_output_keep(const char *folder, const void *png, size_t size,
+                       const lamna_settings *settings, lamna_output_claim *claim, void *context,
+                       char **file, lamna_error *err);

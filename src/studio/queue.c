@@ -1,168 +1,83 @@
 #include "studio/queue.h"
 
 #include "base/system.h"
-#include "base/text.h"
-#include "studio/formats.h"
+#include "studio/order.h"
 
-#include <inttypes.h>
-#include <lamna/image.h>
-#include <stdio.h>
-#include <time.h>
+#include <string.h>
 
-enum { REMEMBERED = 256, ID_SIZE = 24 };
-
-// A job's file changes its ending each time the job starts, so one that kills the process is not
-// run for ever.
-static const char *const endings[] = {".json", ".started.json", ".restarted.json"};
-
-const char *lamna_job_state_name(lamna_job_state state) {
-    static const char *const names[] = {"queued", "running", "done", "cancelled", "failed"};
-    return names[state];
-}
-
-lamna_ticket *lamna_ticket_create(lamna_error *err) {
-    lamna_ticket *ticket = lamna_alloc(1, sizeof *ticket, err);
-    if (!ticket) return NULL;
-    // Ids sort by age, and so do the journal's files.
-    struct timespec now;
-    timespec_get(&now, TIME_UTC);
-    snprintf(ticket->id, sizeof ticket->id, "%016" PRIx64 "%08" PRIx64,
-             (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec, lamna_random() >> 32);
-    ticket->created = now.tv_sec;
-    ticket->references = 1;
-    return ticket;
-}
-
-void lamna_ticket_release(lamna_ticket *ticket) {
-    if (!ticket || --ticket->references > 0) return;
-    for (size_t i = 0; i < ticket->pictures.count; i++) {
-        lamna_settings_release(&ticket->pictures.items[i].record);
-        lamna_free(ticket->pictures.items[i].file);
-        lamna_image_free(ticket->pictures.items[i].png);
-    }
-    for (size_t i = 0; i < ticket->notices.count; i++) lamna_free(ticket->notices.items[i]);
-    lamna_free(ticket->pictures.items);
-    lamna_free(ticket->notices.items);
-    lamna_buffer_release(&ticket->text);
-    lamna_reply_free(ticket->reply);
-    lamna_settings_release(&ticket->settings);
-    lamna_free(ticket);
-}
-
-static char *journal_path(const lamna_queue *queue, const lamna_ticket *ticket, size_t starts,
-                          lamna_error *err) {
-    return lamna_format(err, "%s/%s%s", queue->journal, ticket->id, endings[starts]);
-}
-
-static bool journal_add(const lamna_queue *queue, const lamna_ticket *ticket, lamna_error *err) {
-    if (!ticket->is_durable) return true;
-    lamna_buffer json = {0};
-    lamna_settings_write_json(&ticket->settings, &json);
-    char *path = journal_path(queue, ticket, 0, err);
-    bool ok = path && lamna_buffer_check(&json, err) &&
-              lamna_file_write(path, json.data, json.size, LAMNA_KEEP, err);
-    lamna_free(path);
-    lamna_buffer_release(&json);
-    return ok;
-}
-
-static void journal_start(const lamna_queue *queue, const lamna_ticket *ticket) {
-    for (size_t starts = LAMNA_COUNT(endings) - 1; ticket->is_durable && starts > 0; starts--) {
-        char *from = journal_path(queue, ticket, starts - 1, NULL);
-        char *to = journal_path(queue, ticket, starts, NULL);
-        if (from && to) lamna_file_move(from, to, NULL);
-        lamna_free(from);
-        lamna_free(to);
-    }
-}
-
-static void journal_remove(const lamna_queue *queue, const lamna_ticket *ticket) {
-    for (size_t starts = 0; ticket->is_durable && starts < LAMNA_COUNT(endings); starts++) {
-        char *path = journal_path(queue, ticket, starts, NULL);
-        if (path) lamna_file_remove(path);
-        lamna_free(path);
-    }
-}
+// How many jobs that have ended stay, for their clients to ask after. One that is not saved holds
+// its pictures.
+enum { REMEMBERED = 256, REMEMBERED_UNSAVED = 8 };
 
 bool lamna_queue_open(lamna_queue *queue, const char *output, size_t limit, lamna_error *err) {
-    *queue = (lamna_queue){.limit = limit};
+    *queue = (lamna_queue){output, .limit = limit};
     lamna_lock_init(&queue->lock);
-    lamna_error cause = {0};
-    char *lock = lamna_format(&cause, "%s/.queue/lock", output);
-    if (lock && (queue->journal = lamna_format(&cause, "%s/.queue", output)) &&
-        lamna_folder_create(queue->journal, &cause))
-        lamna_file_lock(lock, &queue->journal_lock, &cause);
-    lamna_free(lock);
-    if (cause.code != LAMNA_BUSY) return lamna_error_pass(err, &cause);
-    return lamna_fail(err, LAMNA_BUSY,
-                      "another server saves in %s; stop it, or choose another --output", output);
+    lamna_lock_init(&queue->saving);
+    return lamna_journal_open(&queue->journal, output, err);
 }
 
 void lamna_queue_release(lamna_queue *queue) {
     for (size_t i = 0; i < queue->tickets.count; i++) lamna_ticket_release(queue->tickets.items[i]);
     lamna_free(queue->tickets.items);
-    lamna_free(queue->journal);
-    lamna_handle_close(&queue->journal_lock);
+    lamna_journal_close(&queue->journal);
+    lamna_lock_destroy(&queue->saving);
     lamna_lock_destroy(&queue->lock);
 }
 
-void lamna_queue_touch(lamna_queue *queue, lamna_ticket *ticket) {
-    ticket->revision = ++queue->revision;
-    ticket->changed = lamna_seconds();
-    lamna_lock_wake(&queue->lock);
+void lamna_queue_touch(lamna_ticket *ticket) {
+    ticket->revision = ++ticket->queue->revision;
+    lamna_bell_ring(&ticket->bell);
+    lamna_lock_wake(&ticket->queue->lock);
 }
 
-static lamna_ticket *first_in(const lamna_queue *queue, lamna_job_state state) {
-    for (size_t i = 0; i < queue->tickets.count; i++)
-        if (queue->tickets.items[i]->state == state) return queue->tickets.items[i];
-    return NULL;
-}
-
-lamna_ticket *lamna_queue_running(const lamna_queue *queue) {
-    return first_in(queue, LAMNA_JOB_RUNNING);
-}
-
-// A job that has ended stays for a while, for its client to ask after. Others' replies and pictures
-// go with their requests.
+// The replies and pictures of jobs that are not listed go with their requests.
 static void forget_old(lamna_queue *queue) {
-    size_t kept = 0, ended = 0;
-    for (size_t i = 0; i < queue->tickets.count; i++)
-        ended +=
-            queue->tickets.items[i]->is_durable && lamna_ticket_has_ended(queue->tickets.items[i]);
-    for (size_t i = 0; i < queue->tickets.count; i++) {
-        lamna_ticket *ticket = queue->tickets.items[i];
-        if (lamna_ticket_has_ended(ticket) && (!ticket->is_durable || ended-- > REMEMBERED))
-            lamna_ticket_release(ticket);
-        else
-            queue->tickets.items[kept++] = ticket;
+    lamna_ticket **all = queue->tickets.items;
+    size_t room[] = {REMEMBERED_UNSAVED, REMEMBERED}, first = queue->tickets.count;
+    for (size_t i = queue->tickets.count; i-- > 0;) {
+        const bool has_ended = lamna_ticket_has_ended(all[i]);
+        if (has_ended && (!all[i]->is_listed || room[all[i]->saves] == 0)) {
+            lamna_ticket_release(all[i]);
+            continue;
+        }
+        room[all[i]->saves] -= has_ended;
+        all[--first] = all[i];
     }
-    queue->tickets.count = kept;
+    queue->tickets.count -= first;
+    if (first > 0) memmove(all, all + first, queue->tickets.count * sizeof(lamna_ticket *));
 }
 
 static bool enter(lamna_queue *queue, lamna_ticket *ticket, lamna_error *err) {
     forget_old(queue);
     if (!LAMNA_PUSH(queue->tickets, err, ticket)) return false;
+    ticket->queue = queue;
     ticket->references++;
     queue->unfinished++;
-    lamna_queue_touch(queue, ticket);
+    lamna_queue_touch(ticket);
     return true;
 }
 
-static void end(lamna_queue *queue, lamna_ticket *ticket, const lamna_error *outcome) {
-    if (outcome->code != LAMNA_DEVICE) journal_remove(queue, ticket);
+static void end(lamna_ticket *ticket, const lamna_error *outcome) {
+    lamna_queue *queue = ticket->queue;
     if (ticket->state == LAMNA_JOB_RUNNING) ticket->seconds = lamna_seconds() - ticket->began;
     ticket->error = *outcome;
     ticket->state = outcome->code == LAMNA_OK          ? LAMNA_JOB_DONE
                     : outcome->code == LAMNA_CANCELLED ? LAMNA_JOB_CANCELLED
                                                        : LAMNA_JOB_FAILED;
-    if (outcome->code == LAMNA_OK) ticket->fraction = 1;
-    ticket->seconds_left = 0;
+    if (outcome->code == LAMNA_OK) ticket->standing.fraction = 1;
+    ticket->standing.seconds_left = 0;
+    lamna_buffer_release(&ticket->preview);
     queue->unfinished--;
     queue->ended[ticket->state]++;
     queue->pictures += ticket->pictures.count;
-    queue->tokens += ticket->reply ? ticket->reply->token_count : 0;
+    queue->tokens += ticket->reply.token_count;
     queue->busy_seconds += ticket->seconds;
-    lamna_queue_touch(queue, ticket);
+    lamna_queue_touch(ticket);
+}
+
+// Outside the lock, which must never wait for the disk.
+static void strike_out(const lamna_queue *queue, const lamna_ticket *ticket) {
+    if (ticket->saves) lamna_journal_remove(&queue->journal, ticket->id);
 }
 
 typedef struct {
@@ -171,34 +86,33 @@ typedef struct {
     void *context;
 } restoration;
 
-static bool restore_one(void *context, const char *name, lamna_error *err) {
+static bool restore_one(void *context, const char *id, lamna_settings *settings,
+                        const lamna_error *fault, lamna_error *err) {
     const restoration *r = context;
-    if (strspn(name, "0123456789abcdef") != ID_SIZE || !lamna_ends_with(name, endings[0]))
-        return true;
-    char *path = lamna_format(err, "%s/%s", r->queue->journal, name);
-    lamna_ticket *ticket = path ? lamna_ticket_create(err) : NULL;
-    bool ok = ticket && enter(r->queue, ticket, err);
-    if (ok) {
-        memcpy(ticket->id, name, ID_SIZE);
-        ticket->saves = ticket->is_durable = true;
-        lamna_error cause = {0};
-        if (lamna_settings_load(&ticket->settings, path, &cause) &&
-            r->admit(r->context, &ticket->settings, &cause) &&
-            lamna_ends_with(name, endings[LAMNA_COUNT(endings) - 1]))
-            lamna_error_set(&cause, LAMNA_INTERNAL,
-                            "the server stopped twice during this job; submit it again");
-        if (cause.code != LAMNA_OK) end(r->queue, ticket, &cause);
+    lamna_ticket *ticket = lamna_ticket_create(err);
+    if (!ticket) return false;
+    memcpy(ticket->id, id, sizeof ticket->id);
+    ticket->saves = ticket->is_listed = true;
+    ticket->task.settings = *settings;
+    *settings = (lamna_settings){0};
+    if (!enter(r->queue, ticket, err)) {
+        lamna_ticket_release(ticket);
+        return false;
     }
-    lamna_ticket_release(ticket);
-    lamna_free(path);
-    return ok;
+    lamna_ticket_recall(ticket);
+    lamna_error cause = *fault;
+    if (cause.code == LAMNA_OK && r->admit(r->context, &ticket->task.settings, &cause))
+        lamna_ticket_release(ticket);
+    else
+        lamna_queue_finish(ticket, &cause);
+    return true;
 }
 
 bool lamna_queue_restore(lamna_queue *queue,
                          bool (*admit)(void *context, lamna_settings *settings, lamna_error *err),
                          void *context, lamna_error *err) {
-    return lamna_folder_list(queue->journal, restore_one, &(restoration){queue, admit, context},
-                             err);
+    return lamna_journal_list(&queue->journal, restore_one, &(restoration){queue, admit, context},
+                              err);
 }
 
 static bool has_room(lamna_queue *queue, lamna_error *err) {
@@ -213,12 +127,14 @@ static bool has_room(lamna_queue *queue, lamna_error *err) {
 }
 
 bool lamna_queue_submit(lamna_queue *queue, lamna_ticket *ticket, lamna_error *err) {
-    // Outside the lock, which must never wait for the disk to settle.
-    if (!journal_add(queue, ticket, err)) return false;
+    lamna_settings *settings = &ticket->task.settings;
+    if ((settings->values[LAMNA_SET_PROMPT] && !lamna_order_fix_seeds(settings, err)) ||
+        (ticket->saves && !lamna_journal_add(&queue->journal, ticket->id, settings, err)))
+        return false;
     lamna_lock_enter(&queue->lock);
     bool ok = has_room(queue, err) && enter(queue, ticket, err);
     lamna_lock_leave(&queue->lock);
-    if (!ok) journal_remove(queue, ticket);
+    if (!ok) strike_out(queue, ticket);
     return ok;
 }
 
@@ -233,11 +149,14 @@ lamna_ticket *lamna_queue_find(lamna_queue *queue, const char *id) {
 }
 
 void lamna_queue_cancel(lamna_queue *queue, lamna_ticket *ticket) {
-    ticket->cancelled = true;
     lamna_lock_enter(&queue->lock);
-    if (ticket->state == LAMNA_JOB_QUEUED && ticket->revision > 0)
-        end(queue, ticket, &(lamna_error){LAMNA_CANCELLED, "the job was cancelled"});
+    const bool is_live = ticket->revision > 0 && !lamna_ticket_has_ended(ticket);
+    const bool waits = is_live && ticket->state == LAMNA_JOB_QUEUED;
+    if (is_live) ticket->cancelled = true;
+    if (waits) end(ticket, &(lamna_error){LAMNA_CANCELLED, "the job was cancelled"});
+    lamna_lock_wake(&queue->lock);
     lamna_lock_leave(&queue->lock);
+    if (is_live) strike_out(queue, ticket);
 }
 
 void lamna_queue_close(lamna_queue *queue) {
@@ -247,28 +166,70 @@ void lamna_queue_close(lamna_queue *queue) {
     lamna_lock_leave(&queue->lock);
 }
 
-lamna_ticket *lamna_queue_take(lamna_queue *queue) {
-    lamna_ticket *ticket;
+void lamna_queue_set_fault(lamna_queue *queue, const lamna_error *fault) {
     lamna_lock_enter(&queue->lock);
-    while (!(ticket = first_in(queue, LAMNA_JOB_QUEUED)) && !queue->is_closed)
-        lamna_lock_wait(&queue->lock);
-    if (ticket) {
-        ticket->state = LAMNA_JOB_RUNNING;
-        ticket->phase = LAMNA_PHASE_LOAD;
-        ticket->began = lamna_seconds();
-        lamna_queue_touch(queue, ticket);
+    queue->fault = *fault;
+    for (size_t i = 0; fault->code != LAMNA_OK && i < queue->tickets.count; i++) {
+        lamna_ticket *ticket = queue->tickets.items[i];
+        if (ticket->state == LAMNA_JOB_QUEUED && !(ticket->is_listed && ticket->saves))
+            end(ticket, fault);
     }
+    lamna_lock_wake(&queue->lock);
     lamna_lock_leave(&queue->lock);
-    if (ticket) journal_start(queue, ticket);
-    return ticket;
 }
 
-void lamna_queue_finish(lamna_queue *queue, lamna_ticket *ticket, const lamna_error *outcome) {
+lamna_ticket *lamna_queue_take(lamna_queue *queue,
+                               bool (*wants)(void *context, const lamna_ticket *ticket),
+                               void *context) {
+    lamna_ticket *found = NULL;
     lamna_lock_enter(&queue->lock);
-    end(queue, ticket, outcome);
-    if (outcome->code == LAMNA_DEVICE) {
-        queue->fault = *outcome;
-        while ((ticket = first_in(queue, LAMNA_JOB_QUEUED))) end(queue, ticket, outcome);
+    for (;;) {
+        for (size_t i = 0; !found && i < queue->tickets.count; i++) {
+            lamna_ticket *t = queue->tickets.items[i];
+            if (t->state == LAMNA_JOB_QUEUED && !t->is_taken && wants(context, t)) found = t;
+        }
+        if (found || queue->is_closed) break;
+        lamna_lock_wait(&queue->lock);
+    }
+    if (found) {
+        found->is_taken = true;
+        found->references++;
+        found->task.first_picture = found->next_picture;
     }
     lamna_lock_leave(&queue->lock);
+    return found;
+}
+
+static void requeue(lamna_ticket *ticket, bool may_be_taken) {
+    lamna_lock_enter(&ticket->queue->lock);
+    if (ticket->cancelled && !lamna_ticket_has_ended(ticket))
+        end(ticket, &(lamna_error){LAMNA_CANCELLED, "the job was cancelled"});
+    if (!lamna_ticket_has_ended(ticket)) {
+        ticket->state = LAMNA_JOB_QUEUED;
+        ticket->is_taken = !may_be_taken;
+        ticket->standing = (lamna_standing){0};
+        lamna_queue_touch(ticket);
+    }
+    lamna_lock_leave(&ticket->queue->lock);
+    lamna_ticket_release(ticket);
+}
+
+void lamna_queue_give_back(lamna_ticket *ticket) {
+    requeue(ticket, true);
+}
+
+void lamna_queue_finish(lamna_ticket *ticket, const lamna_error *outcome) {
+    lamna_queue *queue = ticket->queue;
+    const bool is_lost = outcome->code == LAMNA_DEVICE_LOST;
+    if (is_lost && ticket->is_listed && ticket->saves) {
+        requeue(ticket, false);
+        return;
+    }
+    if (!is_lost) strike_out(queue, ticket);
+    lamna_lock_enter(&queue->lock);
+    const bool is_live = !lamna_ticket_has_ended(ticket);
+    if (is_live) end(ticket, outcome);
+    lamna_lock_leave(&queue->lock);
+    if (is_live && queue->finished) queue->finished(queue->context, ticket);
+    lamna_ticket_release(ticket);
 }

@@ -1,38 +1,65 @@
-// The one thread that runs a queue's jobs on a device, and the models that it keeps open.
+// The threads that take a queue's jobs to this machine's devices: one for each.
 #pragma once
 
-#include "studio/output.h"
 #include "studio/queue.h"
+#include "studio/runner.h"
 
-enum { LAMNA_MOST_RESIDENTS = 16 };
+enum { LAMNA_MOST_WORKERS = 32 };
+
+typedef enum {
+    LAMNA_WORKER_IDLE,
+    LAMNA_WORKER_BUSY,
+    LAMNA_WORKER_HUNG,
+    LAMNA_WORKER_LOST,
+} lamna_worker_state;
+
+typedef struct lamna_crew lamna_crew;
 
 typedef struct {
-    lamna_settings key; // the model, the VAE and EMA
-    lamna_model *model; // or
-    lamna_chat *chat;
-} lamna_resident;
-
-// Its owner fills in the first part, and the rest starts as zero.
-typedef struct {
-    lamna_queue *queue;
-    lamna_session *session;
-    lamna_output_place output;
-    size_t kept;     // models that stay open
-    int most_side;   // of what is painted; a picture to start from may have twice that
-    double deadline; // seconds that a job may run; 0 is for ever
-
-    // The one used last comes first. Other threads read them under the queue's lock.
-    lamna_resident residents[LAMNA_MOST_RESIDENTS];
-    size_t resident_count;
+    lamna_crew *crew;
+    char uri[64], name[256];
+    bool is_spare; // it takes only the jobs that name its device
+    lamna_runner runner;
     lamna_thread thread;
+    lamna_lock turn; // held by whichever thread uses the runner
+
+    // The queue's lock guards these.
+    lamna_ticket *ticket; // that is on the device
+    lamna_error loss;
+    bool has_left;
 } lamna_worker;
 
-// Opens the settings' model ahead of its first job. Only before the worker starts.
-bool lamna_worker_preload(lamna_worker *worker, const lamna_settings *settings,
-                          const lamna_callbacks *callbacks, lamna_error *err);
+// Its owner fills in the first part, and the rest starts as zero.
+struct lamna_crew {
+    lamna_queue *queue;
+    // Without a device, each GPU of the best driver gets a worker, and the CPU is a spare. The
+    // device may also be a list with commas.
+    lamna_runner_options options;
+    double patience; // seconds of silence after which a device is hung; 0 suits the device
+    bool only_chats; // pictures are left to others who take from the queue
 
-bool lamna_worker_start(lamna_worker *worker, lamna_error *err);
-void lamna_worker_stop(lamna_worker *worker); // after every job in the queue; closes the models
+    lamna_worker *workers[LAMNA_MOST_WORKERS];
+    size_t count;
+};
 
-// Adds a notice to the job that is running, if there is one.
-void lamna_worker_notice(lamna_queue *queue, const char *text);
+// Opens the devices. Stop the crew whether or not this succeeds.
+bool lamna_crew_open(lamna_crew *crew, lamna_error *err);
+// lamna_runner_warm() for all but the spare. Only before they start.
+bool lamna_crew_warm(lamna_crew *crew, const lamna_settings *settings,
+                     const lamna_callbacks *callbacks, lamna_error *err);
+bool lamna_crew_start(lamna_crew *crew, lamna_error *err);
+
+// Call it every so often: it gives the queue a fault while a device is lost or hung. Returns
+// whether any worker that is neither has yet to leave, as they do once the queue is closed.
+bool lamna_crew_watch(lamna_crew *crew);
+// Closes the queue, and waits for the workers that are well. Fails where one is not: it then still
+// uses the crew and the queue, and the program can only end.
+bool lamna_crew_stop(lamna_crew *crew, lamna_error *err);
+void lamna_crew_close(lamna_crew *crew); // once it has stopped
+
+lamna_worker *lamna_crew_find(const lamna_crew *crew, const char *device); // or NULL
+lamna_worker_state lamna_worker_state_of(const lamna_worker *worker);      // with the queue's lock
+
+// Closes the models of that name, or all for NULL: at once, or on a busy device after its job.
+// Returns how many there were.
+size_t lamna_crew_unload(lamna_crew *crew, const char *name);

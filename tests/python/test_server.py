@@ -71,7 +71,7 @@ def test_a_client_that_stalls_or_leaves_holds_up_nobody(server):
         (QUICK | {"batch_size": 8, "batch_count": 13}, 422, "100 pictures"),
         (QUICK | {"scheduler": "nonesuch"}, 422, "nonesuch"),
         (QUICK | {"device": "ref"}, 422, "--device"),
-        (QUICK | {"precision": "bf16"}, 422, "--precision"),
+        (QUICK | {"precision": "int3"}, 422, "fp16"),
         (QUICK | {"model": "owner/model"}, 404, "models folder"),
         (QUICK | {"model": "seeded:sdxl"}, 404, "models folder"),
     ],
@@ -129,7 +129,7 @@ def test_no_request_names_a_file_outside_the_folders(server):
         server.ask(f"/api/thumbnails/{way}", status=404)
         for key in ("init_image", "mask"):
             server.ask("/api/jobs", QUICK | {key: str(way)}, 404)
-    server.ask("/api/jobs", QUICK | {"controls": [f"twin:{outside}/secret.png"]}, 422)
+    server.ask("/api/jobs", QUICK | {"controls": [f"twin:{outside}/secret.png"]}, 404)
     assert all(p["file"][0].isdigit() for p in server.ask("/api/gallery")["pictures"])
 
 
