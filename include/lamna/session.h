@@ -29,6 +29,8 @@ typedef enum {
     LAMNA_PRECISION_FP32 = 1,
     LAMNA_PRECISION_FP16 = 2,
     LAMNA_PRECISION_BF16 = 3,
+    // fp16, but most products of a UNet and of a chat's prompt are in fp8. It needs a Hopper GPU.
+    LAMNA_PRECISION_FP8 = 4,
 } lamna_precision;
 
 const char *lamna_precision_name(lamna_precision precision); // "fp16"

@@ -217,6 +217,8 @@ const op_case op_cases[] = {
     {"conv stride 2 odd", op_conv, {3, 13, 11, 96}, {64, 3, 2}, EVERYTHING},
     {"conv stride 2 unpadded", op_conv, {1, 17, 15, 24}, {24, 3, 2}, BIAS | UNPADDED},
     {"conv after upsample", op_upsample_conv, {2, 5, 7, 64}, {64, 10, 14}, BIAS},
+    {"conv doubled", op_double_conv, {2, 5, 16, 24}, {96}, SCALE | BIAS | RESIDUAL},
+    {"conv doubled odd", op_double_conv, {2, 5, 7, 16}, {20}, BIAS},
     {"conv after odd upsample", op_upsample_conv, {2, 5, 7, 64}, {96, 9, 13}, BIAS},
 
     {"attention 8", op_attention, {2, 65, 3, 8}, {65}},

@@ -64,6 +64,7 @@ op_graph op_matmul;        // outputs
 op_graph op_siblings;      // the outputs of each
 op_graph op_conv;          // outputs, kernel size, stride
 op_graph op_upsample_conv; // outputs, height, width
+op_graph op_double_conv;   // outputs
 op_graph op_attention;     // keys
 op_graph op_resnet;        // outputs; channels of the skip connection
 op_graph op_transformer;   // heads; tokens and channels of the context

@@ -239,6 +239,14 @@ lamna_value op_upsample_conv(trial *t, const op_case *c) {
     return conv(t, *c, x, c->sizes[0], 3, 1);
 }
 
+lamna_value op_double_conv(trial *t, const op_case *c) {
+    op_case rest = *c;
+    lamna_value w = weights(t, c, LAMNA_SHAPE(4 * c->sizes[0], 2, 2, c->x[3]));
+    lamna_value x = main_input(t, c),
+                y = lamna_double_conv(t->g, x, w, own_bias(t, &rest, c->sizes[0]));
+    return finish(t, &rest, y);
+}
+
 // [B, T, heads, D]
 static lamna_value heads_input(trial *t, const op_case *c, int64_t tokens) {
     if (!(c->with & BY_HEAD)) return source(t, c, with_dim(shape_from(c->x), 1, tokens));

@@ -16,7 +16,7 @@ static lamna_value pad(lamna_rewrite *r, __attribute__((unused)) lamna_value old
                        const lamna_node *node) {
     lamna_graph *g = r->to;
     const int unit = r->target->channel_unit;
-    if (node->op != LAMNA_OP_CONV || !unit) return 0;
+    if (node->op != LAMNA_OP_CONV || node->attributes.doubles || !unit) return 0;
     lamna_value x = padded(g, node->operands[LAMNA_X], 3, unit);
     lamna_value w = padded(g, padded(g, node->operands[LAMNA_W], 3, unit), 0, unit);
     lamna_value bias = padded(g, node->operands[LAMNA_BIAS], 0, unit);

@@ -18,14 +18,17 @@ static void assign_stages(lamna_rewrite *r) {
 static const struct {
     const char *name;
     lamna_pass bit; // 0: it always runs
-    void (*steps[5])(lamna_rewrite *);
+    void (*steps[6])(lamna_rewrite *);
 } passes[] = {
     {"simplify",
      LAMNA_PASS_SIMPLIFY,
      {lamna_share_equals, lamna_merge_siblings, lamna_simplify_forms, copy}},
-    {"pad", 0, {lamna_spell_out_attention, lamna_pad_channels, copy}},
+    {"pad", 0, {lamna_spell_out_attention, lamna_reform_convolutions, lamna_pad_channels, copy}},
     {"stage", LAMNA_PASS_STAGE, {assign_stages}},
-    {"fuse", LAMNA_PASS_FUSE, {lamna_fuse_epilogues, lamna_fuse_formulas, copy}},
+    {"fuse",
+     LAMNA_PASS_FUSE,
+     {lamna_fuse_epilogues, lamna_narrow_to_fp8, lamna_fold_layer_norms, lamna_fuse_formulas,
+      lamna_pass_moments_on}},
     {"arrange", 0, {lamna_arrange_operands, lamna_share_packs, copy}},
     {"reuse", LAMNA_PASS_REUSE}, // the memory planner's
 };
@@ -62,6 +65,7 @@ static bool run_step(compilation *c, void (*step)(lamna_rewrite *), lamna_error 
     bool ok = r.to && r.moved && r.readers;
     if (ok) {
         r.to->staged = c->graph->staged;
+        r.to->fp8 = c->graph->fp8;
         step(&r);
         ok = lamna_graph_check(r.to, err);
     }

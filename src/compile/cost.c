@@ -29,6 +29,7 @@ void lamna_dispatch_cost(lamna_dispatch *dispatch) {
 
     if (lamna_op_is_contraction(dispatch->op)) {
         double rows = results / (double)lamna_shape_dim(dispatch->result.layout.shape, -1);
+        if (dispatch->attributes.doubles) rows /= 4;
         dispatch->flops = 2 * rows * (double)lamna_shape_count(operands[LAMNA_W].layout.shape);
     } else if (dispatch->op == LAMNA_OP_CACHE_ATTENTION) { // once the cache is full
         const lamna_attributes *a = &dispatch->attributes;

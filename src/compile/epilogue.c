@@ -1,6 +1,6 @@
 // Joins the element-wise ops after a matmul or a convolution to it, where the target takes them.
 // Every map is still a single function here: formulas are fused afterwards.
-#include "compile/rewrite.h"
+#include "compile/match.h"
 
 // A contraction in the new graph that is about to take one more op.
 typedef struct {
@@ -9,16 +9,6 @@ typedef struct {
     lamna_value operands[LAMNA_CONTRACTION_OPERANDS];
     unsigned open; // the lamna_epilogues that the target allows and that can still follow
 } draft;
-
-static lamna_fn function_of(const lamna_node *node) {
-    if (node->op != LAMNA_OP_MAP || node->formula->count == 1 || node->attributes.exact)
-        return LAMNA_FN_NONE;
-    return node->formula->terms[node->formula->count - 1].fn;
-}
-
-static bool is_activation(lamna_fn fn) {
-    return fn >= LAMNA_FN_RELU && fn <= LAMNA_FN_QUICK_GELU;
-}
 
 // Starts from old value `old`, if it is a contraction that `readers` nodes read and that runs as
 // often as `map` does.
@@ -35,6 +25,7 @@ static bool begin(draft *d, lamna_rewrite *r, lamna_value old, uint32_t readers,
     // Mixed weights may yet be widened, so they count as that.
     const lamna_type weights = {node->type.dtype, lamna_shape_of(r->to, d->operands[LAMNA_W])};
     if (r->target->epilogues) d->open = r->target->epilogues(r->target, node->op, weights);
+    if (node->attributes.doubles) d->open &= LAMNA_JOIN_SCALE;
 
     // An epilogue has one order, so each part closes those before it.
     if (d->operands[LAMNA_IMAGE_BIAS]) d->open &= LAMNA_JOIN_ACTIVATION | LAMNA_JOIN_RESIDUAL;
@@ -79,7 +70,7 @@ static bool take_addend(draft *d, lamna_value addend) {
 static bool take(draft *d, lamna_fn fn, lamna_value other) {
     if (fn == LAMNA_FN_ADD) return take_addend(d, other);
     if (fn == LAMNA_FN_MUL) return take_factor(d, other);
-    if (!is_activation(fn) || !(d->open & LAMNA_JOIN_ACTIVATION)) return false;
+    if (!lamna_fn_is_activation(fn) || !(d->open & LAMNA_JOIN_ACTIVATION)) return false;
     d->node.attributes.activation = fn;
     return true;
 }
@@ -106,19 +97,19 @@ static bool take_gate(draft *d, lamna_rewrite *r, const lamna_node *map, lamna_v
                       lamna_value gates) {
     const lamna_node *gate = lamna_node_of(r->from, gates);
     lamna_value whole = halved(r, values, 0);
-    if (!whole || !is_activation(function_of(gate)) || r->readers[gates] != 1 ||
+    if (!whole || !lamna_fn_is_activation(lamna_function_of(gate)) || r->readers[gates] != 1 ||
         halved(r, gate->operands[0], 1) != whole || !begin(d, r, whole, 2, map) ||
         d->node.op != LAMNA_OP_MATMUL || !(d->open & LAMNA_JOIN_GATE))
         return false;
     d->node.type = map->type;
-    d->node.attributes.activation = function_of(gate);
+    d->node.attributes.activation = lamna_function_of(gate);
     d->node.attributes.gated = true;
     return true;
 }
 
 static lamna_value join(lamna_rewrite *r, lamna_value old, const lamna_node *map) {
     const lamna_value *was = lamna_node_of(r->from, old)->operands;
-    const lamna_fn fn = function_of(map);
+    const lamna_fn fn = lamna_function_of(map);
     const bool binary = lamna_fn_arity(fn) == 2;
     if (!fn || (binary && was[0] == was[1])) return 0;
 

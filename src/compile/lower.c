@@ -55,7 +55,7 @@ static bool is_own_port(const lamna_graph *graph, const lamna_graph_output *outp
     for (const lamna_graph_output *other = graph->outputs.items; other < output; other++)
         if (!other->into && owner(graph, other->value) == held_by) return false;
     return !output->into && node->op > LAMNA_OP_VIEW && node->op != LAMNA_OP_CACHE_WRITE &&
-           node->stage != LAMNA_STAGE_LOAD;
+           node->stage != LAMNA_STAGE_LOAD && !node->attributes.measures;
 }
 
 static void note_read(lowering *l, lamna_value value, lamna_stage stage) {
@@ -98,6 +98,9 @@ static void house(lowering *l, lamna_value value) {
     if (node->attributes.state) region.kind = LAMNA_REGION_STATE;
     if (node->op == LAMNA_OP_PACK)
         region.bytes = l->target->pack(l->target, node->type, &node->attributes);
+    if (node->attributes.measures)
+        region.bytes = lamna_type_bytes(node->type) +
+                       lamna_moments_bytes(node->type.shape, node->attributes.measures);
     l->homes[value] = add_region(l, node->type, region);
     l->homes[value].packed = node->op == LAMNA_OP_PACK;
 }

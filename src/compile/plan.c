@@ -40,12 +40,16 @@ static void describe_contraction(const lamna_dispatch *dispatch, lamna_buffer *o
     static const char *const addends[] = {
         [LAMNA_BIAS] = "bias", [LAMNA_IMAGE_BIAS] = "image_bias", [LAMNA_RESIDUAL] = "residual"};
     const lamna_attributes *attributes = &dispatch->attributes;
+    if (attributes->doubles) lamna_print(out, " doubled");
     if (attributes->stride > 1) lamna_print(out, " /%d", attributes->stride);
     for (int i = LAMNA_BIAS; i <= LAMNA_RESIDUAL; i++)
         if (dispatch->operands[i].region) lamna_print(out, " +%s", addends[i]);
     if (attributes->activation)
         lamna_print(out, " %s%s", attributes->gated ? "gated " : "",
                     lamna_fn_name(attributes->activation));
+    if (attributes->measures)
+        lamna_print(out, " measures %s",
+                    attributes->measures == LAMNA_MOMENTS_OF_ROWS ? "rows" : "columns");
 }
 
 void lamna_dispatch_describe(const lamna_dispatch *dispatch, lamna_buffer *out) {
@@ -60,6 +64,7 @@ void lamna_dispatch_describe(const lamna_dispatch *dispatch, lamna_buffer *out) 
         lamna_print(out, " x %s", lamna_shape_text(dispatch->operands[1].layout.shape).text);
     if (paired && dispatch->attributes.mixed)
         lamna_print(out, " %s", lamna_dtype_name(dispatch->operands[LAMNA_W].dtype));
+    if (dispatch->attributes.measured) lamna_print(out, " measured");
     if (lamna_op_is_contraction(dispatch->op)) describe_contraction(dispatch, out);
     for (int i = 0; dispatch->formula && i < dispatch->formula->count; i++) {
         lamna_fn fn = dispatch->formula->terms[i].fn;

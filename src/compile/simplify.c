@@ -1,6 +1,6 @@
 // Rewrites that leave less to compute on every target.
 #include "base/table.h"
-#include "compile/rewrite.h"
+#include "compile/match.h"
 
 // Common subexpressions: a node's hash covers all that it reads, so equal hashes are equal values.
 
@@ -35,13 +35,9 @@ void lamna_share_packs(lamna_rewrite *r) {
 // Siblings: matmuls of one input become one, over their stacked weights, and each reads its
 // columns. That makes Q, K and V one dispatch, and a UNet's time projections another.
 
-static bool is_stored(const lamna_graph *graph, lamna_value value) {
-    return lamna_node_of(graph, value)->stage == LAMNA_STAGE_LOAD;
-}
-
 static bool can_merge(const lamna_graph *graph, const lamna_node *node) {
-    return node->op == LAMNA_OP_MATMUL && is_stored(graph, node->operands[LAMNA_W]) &&
-           is_stored(graph, node->operands[LAMNA_BIAS]);
+    return node->op == LAMNA_OP_MATMUL && lamna_is_stored(graph, node->operands[LAMNA_W]) &&
+           lamna_is_stored(graph, node->operands[LAMNA_BIAS]);
 }
 
 static bool is_sibling(const lamna_rewrite *r, const lamna_node *first, lamna_value other) {

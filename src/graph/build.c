@@ -332,7 +332,7 @@ static lamna_value contract(lamna_graph *g, const lamna_node *node, lamna_value 
     bool mixed = node->op == LAMNA_OP_MATMUL && can_mix(g, w, lamna_dtype_of(g, x));
     bool fits = (mixed || same_floats(g, x, w)) && lamna_dim(g, x, -1) == lamna_dim(g, w, -1);
     bool bias_fits = !bias || (same_floats(g, x, bias) && rank_of(g, bias) == 1 &&
-                               lamna_dim(g, bias, 0) == lamna_dim(g, w, 0));
+                               lamna_dim(g, bias, 0) == lamna_shape_dim(node->type.shape, -1));
     if (!require(g, fits, "weights must match their input", x, w) ||
         !require(g, bias_fits, "a bias must match its weights", w, bias))
         return 0;
@@ -365,6 +365,18 @@ lamna_value lamna_conv(lamna_graph *g, lamna_value x, lamna_value w, lamna_value
         if (!require(g, slack >= 0, "a window must fit its image", x, w)) return 0;
         node.type.shape.dims[axis] = slack / stride + 1;
     }
+    return contract(g, &node, x, w, bias);
+}
+
+lamna_value lamna_double_conv(lamna_graph *g, lamna_value x, lamna_value w, lamna_value bias) {
+    const int64_t outputs = lamna_dim(g, w, 0) / 4;
+    const lamna_shape filters = LAMNA_SHAPE(4 * outputs, 2, 2, lamna_dim(g, x, -1));
+    if (!require(g, rank_of(g, x) == 4 && lamna_shape_equal(lamna_shape_of(g, w), filters),
+                 "doubling takes [N, H, W, C] and [4 * O, 2, 2, C]", x, w))
+        return 0;
+    lamna_node node = {LAMNA_OP_CONV, .type = widened(g, x, outputs),
+                       .attributes = {.stride = 1, .pad = 1, .doubles = true}};
+    for (int axis = 1; axis <= 2; axis++) node.type.shape.dims[axis] *= 2;
     return contract(g, &node, x, w, bias);
 }
 

@@ -68,6 +68,8 @@ lamna_value lamna_matmul(lamna_graph *g, lamna_value x, lamna_value w, lamna_val
 // x[N, H, W, C], w[O, kh, kw, C] (a permuted view of PyTorch's weights), and bias[O] or 0.
 lamna_value lamna_conv(lamna_graph *g, lamna_value x, lamna_value w, lamna_value bias, int stride,
                        int pad);
+// A convolution that doubles (see graph/op.h), by w[4 * O, 2, 2, C], and bias[O] or 0.
+lamna_value lamna_double_conv(lamna_graph *g, lamna_value x, lamna_value w, lamna_value bias);
 // q[B, T, heads, D], k and v[B, S, heads, D], with the scale 1 / sqrt(D).
 lamna_value lamna_attention(lamna_graph *g, lamna_value q, lamna_value k, lamna_value v,
                             bool causal);

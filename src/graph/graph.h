@@ -47,6 +47,7 @@ typedef struct {
     LAMNA_LIST(lamna_node *) nodes; // item 0 stands for no value
     LAMNA_LIST(lamna_graph_output) outputs;
     bool staged;       // whether new nodes take the earliest stage they can, or the step
+    bool fp8;          // whether the compiler may multiply in fp8 what a norm keeps within bounds
     const char *scope; // "down_blocks.0.resnets.1"
     LAMNA_LIST(const char *) outer_scopes;
     lamna_pool pool;

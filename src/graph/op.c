@@ -1,5 +1,7 @@
 #include "graph/op.h"
 
+#include "base/memory.h"
+
 const char *lamna_op_name(lamna_op op) {
     static const char *const names[LAMNA_OP_COUNT] = {
         [LAMNA_OP_INPUT] = "input",
@@ -46,6 +48,14 @@ const char *lamna_fn_name(lamna_fn fn) {
         [LAMNA_FN_BYTE] = "byte",       [LAMNA_FN_LESS] = "less",
     };
     return names[fn];
+}
+
+size_t lamna_moments_bytes(lamna_shape result, lamna_moments moments) {
+    const int64_t width = lamna_shape_dim(result, -1), rows = lamna_shape_count(result) / width;
+    const int64_t numbers = moments == LAMNA_MOMENTS_OF_ROWS
+                                ? lamna_ceil_div(rows, 16) * 16 * LAMNA_ROW_PARTS * 2
+                                : rows / LAMNA_BAND_ROWS * width;
+    return (size_t)numbers * sizeof(float);
 }
 
 int lamna_fn_arity(lamna_fn fn) {

@@ -1,7 +1,7 @@
 // The operations, with the meaning that every back end gives them.
 //
 // Whatever the types of its operands, an op computes in at least f32 and rounds when it stores.
-// A store to an integer type rounds to nearest even and saturates.
+// A store to an integer type or to fp8 rounds to nearest even and saturates.
 //
 // A gather's table and a matmul's weights may be `mixed`: narrower floats than the result, or
 // quantised. Against quantised weights a matmul may round each 32 neighbours of x to integers of
@@ -39,6 +39,9 @@ typedef enum {
     // Contractions. Their operands, LAMNA_X to LAMNA_RESIDUAL, have the result's dtype.
     //   y = scale * (x . w) + bias + image_bias
     //   out = activation(y) + residual, or if gated: y[..., :O/2] * activation(y[..., O/2:])
+    // Where x and w are fp8, the result is f16 or fp8, and the other operands are f16.
+    // A conv that `doubles` has w[2 * 2 * O, 2, 2, C], stride 1 and pad 1, and gives
+    // [N, 2H, 2W, O]: its pixel (2i + a, 2j + b) is window (i + a, j + b) times w's part (a, b).
     LAMNA_OP_MATMUL, // x[..., K], w[O, K] -> [..., O]
     LAMNA_OP_CONV,   // x[N, H, W, C], w[O, kh, kw, C] -> [N, H', W', O]; zeros pad all four sides
 
@@ -65,8 +68,22 @@ enum {
     LAMNA_BIAS,       // [O]
     LAMNA_IMAGE_BIAS, // [N, O], where N is the result's first dimension
     LAMNA_RESIDUAL,   // shaped like the result
-    LAMNA_CONTRACTION_OPERANDS
+    LAMNA_CONTRACTION_OPERANDS,
+    LAMNA_GAIN = LAMNA_CONTRACTION_OPERANDS, // [O], a factor of x . w; only where they are fp8
 };
+
+// What a contraction leaves behind its result in memory, so that the norm after it need not read
+// the result twice: sums and sums of squares, in f32.
+typedef enum {
+    LAMNA_MOMENTS_NONE,
+    LAMNA_MOMENTS_OF_ROWS,    // each in up to LAMNA_ROW_PARTS parts
+    LAMNA_MOMENTS_OF_COLUMNS, // of each two neighbours, in bands of LAMNA_BAND_ROWS rows
+} lamna_moments;
+
+enum { LAMNA_LARGEST_FP8 = 448 }; // in E4M3, whose least number with all four bits is 1/64
+enum { LAMNA_ROW_PARTS = 8, LAMNA_BAND_ROWS = 64 };
+
+size_t lamna_moments_bytes(lamna_shape result, lamna_moments moments);
 
 typedef enum {
     LAMNA_FN_NONE,
@@ -118,17 +135,22 @@ typedef struct {
 // Each op reads the fields that concern it; the others stay 0. Hashed as bytes, so it has no
 // padding.
 typedef struct {
-    float scale;         // contractions, attention
-    float epsilon;       // norms
-    int32_t groups;      // group norm
-    int32_t axis;        // concat, filter
-    int32_t stride, pad; // conv, and pack for a conv
-    lamna_fn activation; // contractions: NONE, RELU, SILU, GELU or QUICK_GELU
-    int32_t gated;       // matmul, and pack for it; never with an image bias or a residual
-    int32_t causal;      // attention
-    int32_t mixed;       // matmul and gather, and pack for them
-    int32_t uncentred;   // layer norm
-    int32_t state;       // input: it lives in the caller's lamna_state, not in the plan
+    float scale;            // contractions, attention
+    float epsilon;          // norms, and a matmul that is `measured`
+    int32_t groups;         // group norm
+    int32_t axis;           // concat, filter
+    int32_t stride, pad;    // conv, and pack for a conv
+    lamna_fn activation;    // contractions: NONE, RELU, SILU, GELU or QUICK_GELU
+    int32_t gated;          // matmul, and pack for it; never with an image bias or a residual
+    int32_t causal;         // attention
+    int32_t mixed;          // matmul and gather, and pack for them
+    int32_t uncentred;      // layer norm
+    int32_t state;          // input: it lives in the caller's lamna_state, not in the plan
+    int32_t doubles;        // conv
+    lamna_moments measures; // contractions
+    // Group norm: its operands have their columns' moments. Matmul: x has its rows', and each row
+    // is divided by sqrt(variance + epsilon) first.
+    int32_t measured;
     int32_t sinks, window, interleaved; // the cache's ops
     int32_t sampling;                   // warp: lamna_warp_rule bits
     // Formulas: each term rounds to f32, so there is no fused multiply-add, and no function is

@@ -8,21 +8,15 @@ static void print_attributes(const lamna_attributes *a, lamna_buffer *out) {
         const char *name;
         double value, usual;
     } fields[] = {
-        {"scale", a->scale, 1},
-        {"epsilon", a->epsilon},
-        {"groups", a->groups},
-        {"axis", a->axis},
-        {"stride", a->stride},
-        {"pad", a->pad},
-        {"gated", a->gated},
-        {"causal", a->causal},
-        {"uncentred", a->uncentred},
-        {"state", a->state},
-        {"sinks", a->sinks},
-        {"window", a->window},
-        {"interleaved", a->interleaved},
-        {"sampling", a->sampling},
-        {"exact", a->exact},
+        {"scale", a->scale, 1},      {"epsilon", a->epsilon},
+        {"groups", a->groups},       {"axis", a->axis},
+        {"stride", a->stride},       {"pad", a->pad},
+        {"gated", a->gated},         {"causal", a->causal},
+        {"uncentred", a->uncentred}, {"state", a->state},
+        {"doubles", a->doubles},     {"measures", a->measures},
+        {"measured", a->measured},   {"sinks", a->sinks},
+        {"window", a->window},       {"interleaved", a->interleaved},
+        {"sampling", a->sampling},   {"exact", a->exact},
     };
     for (size_t i = 0; i < LAMNA_COUNT(fields); i++)
         if (fields[i].value != 0 && fields[i].value != fields[i].usual)

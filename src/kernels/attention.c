@@ -76,7 +76,7 @@ void lamna_print_wgmma_attention(const lamna_dispatch *dispatch, const lamna_tar
                   units = units_a_head * dims[0] * dims[2];
     const int64_t groups = choose_groups(depth, units_a_head, units, target->processors);
 
-    const int64_t row_bytes = lamna_ceil_div(depth, LAMNA_STEP_CHANNELS) * 128;
+    const int64_t row_bytes = lamna_ceil_div(depth * 2, LAMNA_STEP_BYTES) * LAMNA_STEP_BYTES;
     const int64_t streams = units_a_head % groups ? 2 : 1;
     const int64_t fixed = groups * 64 * row_bytes + 256, stage = streams * 2 * tile * row_bytes;
     const int64_t stages = LAMNA_MIN(LAMNA_MIN(((int64_t)target->shared_bytes - fixed) / stage, 6),
@@ -87,8 +87,8 @@ void lamna_print_wgmma_attention(const lamna_dispatch *dispatch, const lamna_tar
                  {"DEPTH", depth}, {"KEYS", keys}, {"TILE", tile}, {"STAGES", stages},
                  {"STREAMS", streams},
                  {"KEYS_SETTLED", dispatch->operands[1].settled && dispatch->operands[2].settled});
-    lamna_source_wgmma(kernel, "WGMMA_SCORES", tile, false);
-    lamna_source_wgmma(kernel, "WGMMA_VALUES", depth, true);
+    lamna_source_wgmma(kernel, "WGMMA_SCORES", tile, LAMNA_WGMMA_SHARED);
+    lamna_source_wgmma(kernel, "WGMMA_VALUES", depth, LAMNA_WGMMA_REGISTERS);
     lamna_source_add(kernel, lamna_cuda_prelude);
     lamna_source_add(kernel, lamna_cuda_hopper);
     lamna_source_add(kernel, lamna_cuda_hopper_attention);

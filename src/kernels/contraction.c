@@ -4,32 +4,30 @@
 #include <math.h>
 
 typedef struct {
-    int64_t rows, width, channels, taps; // `width` is the result's
+    int64_t rows, width, channels, taps; // `width` is the result's, with all its phases if doubled
     int64_t weight_rows, steps;
 } sizes;
 
 static sizes sizes_of(const lamna_dispatch *dispatch) {
     const lamna_shape result = dispatch->result.layout.shape;
     const lamna_shape weights = dispatch->operands[LAMNA_W].layout.shape;
-    sizes s = {.width = lamna_shape_dim(result, -1),
+    const int64_t element = (int64_t)lamna_dtype_size(dispatch->operands[LAMNA_W].dtype);
+    sizes s = {.width = lamna_shape_dim(result, -1) * (dispatch->attributes.doubles ? 4 : 1),
                .channels = lamna_shape_dim(weights, -1),
                .weight_rows = weights.dims[0]};
     s.rows = lamna_shape_count(result) / s.width;
     s.taps = lamna_shape_count(weights) / s.weight_rows / s.channels;
-    s.steps = lamna_ceil_div(s.channels, LAMNA_STEP_CHANNELS) * s.taps;
+    s.steps = lamna_ceil_div(s.channels * element, LAMNA_STEP_BYTES) * s.taps;
     return s;
 }
 
 bool lamna_wgmma_applies(const lamna_dispatch *dispatch, const lamna_target *target) {
     const lamna_operand *w = &dispatch->operands[LAMNA_W];
-    const lamna_attributes *attributes = &dispatch->attributes;
-    // The copy engine's limits on a window.
-    bool window_fits = dispatch->op == LAMNA_OP_MATMUL ||
-                       (attributes->stride <= 8 && attributes->pad <= 64 &&
-                        w->layout.shape.dims[1] <= 64 && w->layout.shape.dims[2] <= 64);
+    const lamna_dtype wide = w->dtype == LAMNA_F8_E4M3 ? LAMNA_F16 : w->dtype;
     const bool halves_fit = lamna_shape_dim(dispatch->result.layout.shape, -1) % 8 == 0; // if gated
-    return dispatch->result.dtype == w->dtype && halves_fit &&
-           lamna_target_has_wgmma(target, (lamna_type){w->dtype, w->layout.shape}) && window_fits &&
+    return (dispatch->result.dtype == wide || dispatch->result.dtype == w->dtype) && halves_fit &&
+           lamna_target_has_wgmma(target, (lamna_type){wide, w->layout.shape}) &&
+           lamna_wgmma_takes_window(dispatch->op, &dispatch->attributes, w->layout.shape) &&
            sizes_of(dispatch).rows < INT32_MAX / 2;
 }
 
@@ -46,10 +44,16 @@ bool lamna_schedule_fits(lamna_schedule schedule, const lamna_dispatch *dispatch
                          const lamna_target *target) {
     const sizes s = sizes_of(dispatch);
     const int64_t area = (int64_t)schedule.tile_m * schedule.tile_n, tiles = tiles_of(schedule, &s);
-    if (area > 128 * 256 || (dispatch->attributes.gated && schedule.tile_n % 64)) return false;
+    const lamna_attributes *a = &dispatch->attributes;
+    const int box = LAMNA_BOX_BYTES / (int)lamna_dtype_size(dispatch->result.dtype);
+    if (area > 128 * 256 || schedule.tile_n % (a->gated ? 2 * box : box) ||
+        (a->doubles && s.width / 4 % schedule.tile_n) ||
+        (a->measures == LAMNA_MOMENTS_OF_ROWS &&
+         s.width > (int64_t)LAMNA_ROW_PARTS * schedule.tile_n))
+        return false;
     return schedule.splits == 1 ||
-           (schedule.cluster == 1 && schedule.splits <= s.steps &&
-            tiles * 8 <= LAMNA_KERNEL_COUNTERS &&
+           (schedule.cluster == 1 && a->measures != LAMNA_MOMENTS_OF_COLUMNS &&
+            schedule.splits <= s.steps && tiles * 8 <= LAMNA_KERNEL_COUNTERS &&
             (size_t)(tiles * area * schedule.splits) * sizeof(float) <= target->workspace_bytes);
 }
 
@@ -103,6 +107,9 @@ void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *targe
     const lamna_operand *image_bias = &dispatch->operands[LAMNA_IMAGE_BIAS];
     const lamna_shape result = dispatch->result.layout.shape;
     const bool conv = dispatch->op == LAMNA_OP_CONV;
+    const bool fp8 = dispatch->operands[LAMNA_W].dtype == LAMNA_F8_E4M3;
+    const bool of_columns = attributes->measures == LAMNA_MOMENTS_OF_COLUMNS;
+    const size_t result_size = lamna_dtype_size(dispatch->result.dtype);
     const int groups = warpgroups_of(schedule), group_rows = schedule.tile_m / groups;
 
     int64_t image_rows = s.rows / result.dims[0], image_pitch = 0;
@@ -110,31 +117,39 @@ void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *targe
 
     // Large tiles need the feeder's registers, and only a whole warpgroup can give them up.
     const bool lends = groups == 2 && schedule.tile_m * schedule.tile_n >= 128 * 128;
-    const size_t fixed =
-        (size_t)schedule.tile_m * (size_t)schedule.tile_n * (attributes->gated ? 1 : 2) + 256;
-    const size_t stage = (size_t)(schedule.tile_m + schedule.tile_n) * 128;
+    const size_t fixed = (size_t)schedule.tile_m * (size_t)schedule.tile_n * result_size /
+                             (attributes->gated ? 2 : 1) +
+                         256;
+    const size_t stage = (size_t)(schedule.tile_m + schedule.tile_n) * LAMNA_STEP_BYTES;
     const size_t stages = LAMNA_MIN((target->shared_bytes - fixed) / stage, 8);
 
-    lamna_source_begin(kernel, lamna_op_name(dispatch->op), groups * 128 + (lends ? 128 : 32),
-                       dispatch->result.dtype, dispatch);
+    lamna_source_begin(kernel, lamna_op_name(dispatch->op),
+                       groups * 128 + (lends || of_columns ? 128 : 32),
+                       fp8 ? LAMNA_F16 : dispatch->result.dtype, dispatch);
     LAMNA_DEFINE(kernel, {"TILE_M", schedule.tile_m}, {"TILE_N", schedule.tile_n},
                  {"GROUPS", groups}, {"STAGES", (int64_t)stages}, {"CLUSTER", schedule.cluster},
                  {"SPLIT", schedule.splits > 1}, {"LENDS_REGISTERS", lends}, {"CONV", conv},
                  {"GATED", attributes->gated}, {"IMAGE_BIAS", image_bias->region != 0},
-                 {"RAGGED", image_pitch && image_rows % group_rows},
+                 {"RAGGED", image_pitch && image_rows % group_rows}, {"FP8", fp8},
+                 {"GIVES_FP8", result_size == 1}, {"DOUBLES", attributes->doubles},
+                 {"MEASURED", attributes->measured}, {"MEASURES_COLUMNS", of_columns},
+                 {"MEASURES_ROWS", attributes->measures == LAMNA_MOMENTS_OF_ROWS},
                  {"RESIDUAL", dispatch->operands[LAMNA_RESIDUAL].region != 0});
     lamna_print(&kernel->source, "#define ACTIVATION fn_%s\n",
                 lamna_fn_name(attributes->activation));
-    lamna_source_wgmma(kernel, "WGMMA", schedule.tile_n, false);
+    lamna_source_wgmma(kernel, "WGMMA", schedule.tile_n,
+                       fp8 ? LAMNA_WGMMA_FP8 : LAMNA_WGMMA_SHARED);
     lamna_source_add(kernel, lamna_cuda_prelude);
     lamna_source_add(kernel, lamna_cuda_hopper);
+    lamna_source_add(kernel, lamna_cuda_contraction_tiles);
+    lamna_source_add(kernel, lamna_cuda_contraction_epilogue);
     lamna_source_add(kernel, lamna_cuda_contraction);
 
     const int64_t resident = target->processors / schedule.cluster * (int64_t)schedule.cluster;
     kernel->grid[0] = (uint32_t)LAMNA_MIN(tiles_of(schedule, &s) * schedule.splits, resident);
     kernel->shared_bytes = (uint32_t)(stages * stage + fixed);
 
-    // The twin of Sizes in cuda/contraction.cu.
+    // The twin of Sizes in cuda/contraction_tiles.cu.
     const int64_t numbers[] = {
         s.rows,
         s.width,
@@ -143,12 +158,13 @@ void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *targe
         schedule.splits,
         image_rows,
         image_pitch,
-        conv ? result.dims[1] : 1,
-        conv ? result.dims[2] : 1,
+        conv ? result.dims[1] >> attributes->doubles : 1,
+        conv ? result.dims[2] >> attributes->doubles : 1,
         conv ? dispatch->operands[LAMNA_W].layout.shape.dims[2] : 1,
         attributes->stride,
         attributes->pad,
         dispatch->operands[LAMNA_W].settled,
+        lamna_float_bits(attributes->epsilon),
     };
     for (size_t i = 0; i < LAMNA_COUNT(numbers); i++) kernel->numbers[i] = (int32_t)numbers[i];
 }

@@ -87,13 +87,14 @@ lamna_schedule lamna_schedule_choose(const lamna_dispatch *dispatch, const lamna
 
 // The kernel takes four tensor maps after its arguments. Those of x, in boxes of tile_m rows or
 // windows, and of the weights, in boxes of tile_n rows (half as many if gated or in a cluster), are
-// LAMNA_STEP_CHANNELS wide. Those of the result and the residual have boxes of 16 rows by 32.
-enum { LAMNA_STEP_CHANNELS = 64 };
+// LAMNA_STEP_BYTES wide. Those of the result and the residual have boxes of 16 rows by
+// LAMNA_BOX_BYTES; where the result is doubled, each of its rows is two pixels.
+enum { LAMNA_STEP_BYTES = 128, LAMNA_BOX_BYTES = 64 };
 void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *target,
                        lamna_schedule schedule, lamna_kernel *kernel);
 
 // Hopper's attention. Its kernel takes tensor maps of q, k and v, in boxes of one head that are
-// LAMNA_STEP_CHANNELS wide, and 64 queries or as many keys as lamna_wgmma_attention_tile() gives.
+// LAMNA_STEP_BYTES wide, and 64 queries or as many keys as lamna_wgmma_attention_tile() gives.
 bool lamna_wgmma_attention_applies(const lamna_dispatch *dispatch, const lamna_target *target);
 int64_t lamna_wgmma_attention_tile(const lamna_dispatch *dispatch);
 void lamna_print_wgmma_attention(const lamna_dispatch *dispatch, const lamna_target *target,

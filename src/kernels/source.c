@@ -7,14 +7,15 @@
 void lamna_source_begin(lamna_kernel *kernel, const char *name, int64_t threads, lamna_dtype dtype,
                         const lamna_dispatch *dispatch) {
     const char *type = lamna_dtype_name(dtype);
+    const bool narrow = lamna_dtype_is_float(dispatch->result.dtype) &&
+                        lamna_dtype_size(dispatch->result.dtype) <= 2;
     kernel->name = name;
     kernel->threads = (uint32_t)threads;
     kernel->grid[0] = kernel->grid[1] = kernel->grid[2] = 1;
     lamna_print(&kernel->source, "#define NAME %s\n#define ELEMENT %s\n#define TYPE \"%s\"\n", name,
                 type, type);
-    LAMNA_DEFINE(
-        kernel, {"THREADS", threads}, {"EXACT", dispatch->attributes.exact},
-        {"COARSE", lamna_dtype_size(dispatch->result.dtype) == 2 && !dispatch->attributes.exact});
+    LAMNA_DEFINE(kernel, {"THREADS", threads}, {"EXACT", dispatch->attributes.exact},
+                 {"COARSE", narrow && !dispatch->attributes.exact});
 }
 
 void lamna_source_define(lamna_kernel *kernel, const lamna_definition *definitions, size_t count) {
@@ -40,19 +41,22 @@ bool lamna_kernel_dump(const lamna_buffer *source, const char *name, const char 
 
 // wgmma names each of its registers, so its text depends on the tile.
 void lamna_source_wgmma(lamna_kernel *kernel, const char *name, int64_t width,
-                        bool from_registers) {
+                        lamna_wgmma_form form) {
+    const bool from_registers = form == LAMNA_WGMMA_REGISTERS, fp8 = form == LAMNA_WGMMA_FP8;
     lamna_buffer *out = &kernel->source;
     const int sums = (int)width / 2;
     lamna_print(out,
                 "#define %s(d, a, b, add) asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %%%d, 0;"
-                " wgmma.mma_async.sync.aligned.m64n%dk16.f32.\" TYPE \".\" TYPE \" {",
-                name, sums, (int)width);
+                " wgmma.mma_async.sync.aligned.m64n%d%s {",
+                name, sums, (int)width,
+                fp8 ? "k32.f32.e4m3.e4m3" : "k16.f32.\" TYPE \".\" TYPE \"");
     for (int i = 0; i < sums; i++) lamna_print(out, "%s%%%d", i ? ", " : "", i);
     if (from_registers)
         lamna_print(out, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1, 1; }\" :", sums + 2, sums + 3,
                     sums + 4, sums + 5, sums + 1);
     else
-        lamna_print(out, "}, %%%d, %%%d, p, 1, 1, 0, 0; }\" :", sums + 2, sums + 1);
+        lamna_print(out, "}, %%%d, %%%d, p, 1, 1%s; }\" :", sums + 2, sums + 1,
+                    fp8 ? "" : ", 0, 0");
     for (int i = 0; i < sums; i++) lamna_print(out, "%s \"+f\"(d[%d])", i ? "," : "", i);
     lamna_print(out, " : \"r\"((int)(add)), \"l\"(b), %s)\n",
                 from_registers ? "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])" : "\"l\"(a)");

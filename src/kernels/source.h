@@ -6,7 +6,8 @@
 // The templates in cuda/.
 extern const char lamna_cuda_prelude[], lamna_cuda_map[], lamna_cuda_rows[],
     lamna_cuda_group_norm[], lamna_cuda_move[], lamna_cuda_softmax[], lamna_cuda_attention[],
-    lamna_cuda_hopper[], lamna_cuda_contraction[], lamna_cuda_hopper_attention[];
+    lamna_cuda_hopper[], lamna_cuda_contraction_tiles[], lamna_cuda_contraction_epilogue[],
+    lamna_cuda_contraction[], lamna_cuda_hopper_attention[];
 
 // Names the kernel, and defines NAME, THREADS, EXACT, COARSE and, as `dtype`, T and its name TYPE.
 void lamna_source_begin(lamna_kernel *kernel, const char *name, int64_t threads, lamna_dtype dtype,
@@ -25,8 +26,15 @@ void lamna_source_define(lamna_kernel *kernel, const lamna_definition *definitio
                         LAMNA_COUNT(((const lamna_definition[]){__VA_ARGS__})))
 
 // Defines name(sums, a, b, add): sums[64, width] = a[64, 16] . b[width, 16], plus what they held if
-// `add`. Both are descriptors; or `a` is four registers, and b is stored as [16, width].
-void lamna_source_wgmma(lamna_kernel *kernel, const char *name, int64_t width, bool from_registers);
+// `add`.
+typedef enum {
+    LAMNA_WGMMA_SHARED,    // a and b are descriptors
+    LAMNA_WGMMA_FP8,       // the same, but they are 32 deep
+    LAMNA_WGMMA_REGISTERS, // a is four registers, and b is stored as [16, width]
+} lamna_wgmma_form;
+
+void lamna_source_wgmma(lamna_kernel *kernel, const char *name, int64_t width,
+                        lamna_wgmma_form form);
 
 // Defines Index, the narrowest type that can count any element or byte of the dispatch.
 void lamna_source_index(lamna_kernel *kernel, const lamna_dispatch *dispatch);

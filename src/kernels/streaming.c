@@ -94,6 +94,7 @@ static int64_t span_of(int64_t channels, int64_t group, int64_t vector, int64_t 
 static bool print_group_norm(const lamna_dispatch *dispatch, const lamna_target *target,
                              lamna_kernel kernels[2], lamna_error *err) {
     enum { SMALL = 24 << 10 }; // elements that one block both measures and applies
+    enum { FEW = 640 };        // moments of a group, which every block can merge for itself
     const lamna_operand *x = &dispatch->operands[0];
     const lamna_sheet sheet = lamna_sheet_of(dispatch);
     const int64_t images = x->layout.shape.dims[0], pixels = sheet.row_count / images;
@@ -114,18 +115,22 @@ static bool print_group_norm(const lamna_dispatch *dispatch, const lamna_target 
     const int64_t resident = sheet.row_count * sheet.width > 16 << 20 ? 3 : 2;
     const int64_t wanted =
         small ? 1 : LAMNA_MAX(resident * target->processors / (images * spans), 1);
-    const int64_t chunk = lamna_ceil_div(lamna_ceil_div(pixels, wanted), lines) * lines;
+    const bool measured = dispatch->attributes.measured;
+    const bool few = measured && pixels / LAMNA_BAND_ROWS * (sheet.width / groups / 2) <= FEW;
+    const int64_t unit = measured && !few ? LAMNA_BAND_ROWS : lines;
+    const int64_t chunk = lamna_ceil_div(lamna_ceil_div(pixels, wanted), unit) * unit;
     const int64_t chunks = lamna_ceil_div(pixels, chunk);
+    const bool alone = chunks == 1 || few;
 
-    for (int i = 0; i < (chunks == 1 ? 1 : 2); i++) {
-        const bool measures = i == 0, applies = i == 1 || chunks == 1;
+    for (int i = 0; i < (alone ? 1 : 2); i++) {
+        const bool measures = i == 0, applies = i == 1 || alone;
         lamna_kernel *kernel = &kernels[i];
         lamna_source_begin(kernel, applies ? "group_norm" : "group_moments", threads, x->dtype,
                            dispatch);
         LAMNA_DEFINE(kernel, {"PIXELS", pixels}, {"CHANNELS", sheet.width}, {"GROUPS", groups},
                      {"LEFT", lamna_shape_dim(x->layout.shape, -1)}, {"SPAN", span},
                      {"CHUNK", chunk}, {"RESIDENT", threads == THREADS ? resident : 1},
-                     {"MEASURES", measures}, {"APPLIES", applies});
+                     {"MEASURES", measures}, {"APPLIES", applies}, {"MEASURED", measured});
         end_with(kernel, dispatch, target, &sheet, vector,
                  (template){lamna_cuda_group_norm, lamna_portable_group_norm});
         kernel->grid[0] = (uint32_t)spans;

@@ -67,22 +67,12 @@ static lamna_value fold_taps(lamna_graph *g, lamna_value w, int axis) {
 // One 2x2 convolution of the small image gives all four phases, in 4/9 of the arithmetic.
 lamna_value lamna_double_conv3x3(lamna_graph *g, const char *name, lamna_value x,
                                  lamna_layer layer) {
-    int64_t n = lamna_dim(g, x, 0), h = lamna_dim(g, x, 1), w = lamna_dim(g, x, 2);
-    int64_t o = layer.outputs, pixel = 4 * o, row = (w + 1) * pixel;
     lamna_scope_push(g, "%s", name);
-
-    lamna_value filters = lamna_cast(g, filters_of(g, x, o, 3), LAMNA_F32);
+    lamna_value filters = lamna_cast(g, filters_of(g, x, layer.outputs, 3), LAMNA_F32);
     filters = lamna_cast(g, fold_taps(g, fold_taps(g, filters, 2), 1), lamna_dtype_of(g, x));
-    lamna_value phases = lamna_conv(g, x, filters, 0, 1, 1);
-
-    // Output (2i + a, 2j + b) is phase (a, b) at (i + a, j + b).
-    lamna_layout woven = {LAMNA_SHAPE(n, h, 2, w, 2, o),
-                          {(h + 1) * row, row, row + 2 * o, pixel, pixel + o, 1}};
-    lamna_value y = lamna_view(g, phases, &woven), bias = bias_of(g, x, layer);
-    y = bias ? lamna_add(g, y, bias) : lamna_copy(g, y);
-
+    x = scaled(g, lamna_double_conv(g, x, filters, bias_of(g, x, layer)), layer.scale);
     lamna_scope_pop(g);
-    return lamna_reshape(g, scaled(g, y, layer.scale), LAMNA_SHAPE(n, 2 * h, 2 * w, o));
+    return x;
 }
 
 lamna_value lamna_affine(lamna_graph *g, const char *name, lamna_value x) {

@@ -51,7 +51,8 @@ static bool add_profile(const lamna_session *session, const sequence *s, bool de
 bool lamna_bench_language(const lamna_session *session, const lamna_language_trial *trial,
                           double *seconds, double *weight_bytes, lamna_buffer *profile,
                           lamna_error *err) {
-    const lamna_decoder_options options = {session->dtype, trial->quant, .window = LENGTH};
+    const lamna_decoder_options options = {session->dtype, trial->quant, .window = LENGTH,
+                                           .fp8 = session->precision == LAMNA_PRECISION_FP8};
     lamna_location location = {0};
     lamna_language_model model = {0};
     lamna_callbacks callbacks;

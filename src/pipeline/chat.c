@@ -49,7 +49,8 @@ static bool size_memory(lamna_chat *chat, const lamna_chat_options *o, lamna_err
     chat->memory = (lamna_decoder_options){.dtype = chat->session->dtype,
                                            .quant = o->quant,
                                            .sinks = (int)sinks,
-                                           .window = (int)window};
+                                           .window = (int)window,
+                                           .fp8 = chat->session->precision == LAMNA_PRECISION_FP8};
     chat->endless = o->endless;
     chat->info.context = (int)(sinks + window);
     return true;

@@ -12,7 +12,7 @@ struct lamna_decoder {
     lamna_weight_source weights;
     lamna_llama_options options; // with the size of the plan at hand
     lamna_hash network;
-    bool is_gpu;
+    bool is_gpu, fp8;
     int sizes[SIZES];
     lamna_routine *routines[2][SIZES]; // by all_logits and size
     lamna_state state;
@@ -33,6 +33,7 @@ static lamna_dtype stored_type(void *context, const char *name, lamna_shape shap
 
 static void build(lamna_graph *graph, void *context) {
     const lamna_decoder *d = context;
+    graph->fp8 = d->fp8;
     lamna_llama(graph, &d->config, &d->options);
 }
 
@@ -90,7 +91,8 @@ bool lamna_decoder_open(lamna_engine *engine, const lamna_llama_config *config,
     lamna_decoder *d = lamna_alloc(1, sizeof *d, err);
     if (!d) return false;
     *d = (lamna_decoder){engine, *config, weights,
-                         .is_gpu = lamna_engine_device(engine)->backend->is_gpu};
+                         .is_gpu = lamna_engine_device(engine)->backend->is_gpu,
+                         .fp8 = options->fp8};
 
     lamna_llama_memory memory = {options->sinks, options->window};
     if (config->window && config->window < memory.sinks + memory.window)

@@ -19,6 +19,7 @@ typedef struct {
     // As in lamna_llama_memory. A model whose own window is shorter than both together gets that
     // window and no sinks.
     int sinks, window;
+    bool fp8; // for runs of more than one token
 } lamna_decoder_options;
 
 // Loads the weights and makes the cache. What `weights` reads must outlive the decoder.

@@ -12,6 +12,7 @@ static void build(lamna_graph *g, void *context) {
     int64_t prompts = (int64_t)job->words.prompt_count;
     int64_t tokens = (int64_t)job->words.chunks * job->words.length;
 
+    g->fp8 = model->session->precision == LAMNA_PRECISION_FP8;
     lamna_controlnet_inputs controls[LAMNA_MAX_CONTROLS];
     const size_t control_count = lamna_controls_declare(g, network, controls);
     lamna_sampler_ports sampler = lamna_sampler_enter(g, job->latent);

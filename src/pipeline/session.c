@@ -7,10 +7,9 @@ static const struct {
     const char *name;
     lamna_dtype dtype;
 } precisions[] = {
-    [LAMNA_PRECISION_DEFAULT] = {"default"},
-    [LAMNA_PRECISION_FP32] = {"fp32", LAMNA_F32},
-    [LAMNA_PRECISION_FP16] = {"fp16", LAMNA_F16},
-    [LAMNA_PRECISION_BF16] = {"bf16", LAMNA_BF16},
+    [LAMNA_PRECISION_DEFAULT] = {"default"},      [LAMNA_PRECISION_FP32] = {"fp32", LAMNA_F32},
+    [LAMNA_PRECISION_FP16] = {"fp16", LAMNA_F16}, [LAMNA_PRECISION_BF16] = {"bf16", LAMNA_BF16},
+    [LAMNA_PRECISION_FP8] = {"fp8", LAMNA_F16},
 };
 
 const char *lamna_version(void) {
@@ -27,8 +26,8 @@ bool lamna_precision_parse(const char *name, lamna_precision *out, lamna_error *
         *out = (lamna_precision)i;
         return true;
     }
-    return lamna_fail(err, LAMNA_INVALID, "there is no precision \"%s\": use fp32, fp16 or bf16",
-                      name);
+    return lamna_fail(err, LAMNA_INVALID,
+                      "there is no precision \"%s\": use fp32, fp16, bf16 or fp8", name);
 }
 
 const char *lamna_phase_name(lamna_phase phase) {
@@ -50,8 +49,13 @@ static bool choose_precision(lamna_session *session, lamna_precision asked, lamn
         return lamna_fail(err, LAMNA_INVALID, "there is no precision number %d", (int)asked);
 
     session->dtype = asked ? precisions[asked].dtype : device->precision;
-    for (size_t i = LAMNA_PRECISION_FP32; i < LAMNA_COUNT(precisions); i++)
-        if (precisions[i].dtype == session->dtype) session->precision = (lamna_precision)i;
+    session->precision = asked;
+    while (!session->precision || precisions[session->precision].dtype != session->dtype)
+        session->precision++;
+    if (asked == LAMNA_PRECISION_FP8 && !device->target.has_fp8)
+        return lamna_fail(err, LAMNA_UNSUPPORTED,
+                          "fp8 needs a Hopper GPU, such as an H100, through cuda; on %s use fp16",
+                          device->name);
     if (session->dtype == LAMNA_BF16 && !device->target.has_bf16)
         return lamna_fail(err, LAMNA_UNSUPPORTED, "%s has no bf16: use fp16 or fp32", device->name);
     return true;

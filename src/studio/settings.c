@@ -100,7 +100,7 @@ const lamna_setting lamna_setting_table[LAMNA_SETTING_COUNT] = {
         1, MOST_BATCH, IN(batch_size), "pictures that are made together"},
     [LAMNA_SET_BATCH_POSITION] = {"batch_position", NULL, "N", NULL, LAMNA_AS_WHOLE,
         0, MOST_BATCH - 1, .help = "keep only this picture of the batch; the seed is its own"},
-    [LAMNA_SET_PRECISION] = {"precision", "--precision", "fp32|fp16|bf16", "Precision",
+    [LAMNA_SET_PRECISION] = {"precision", "--precision", "fp32|fp16|bf16|fp8", "Precision",
         LAMNA_AS_CHOICE, .help = "the default is fp16 on a GPU and fp32 on a CPU"},
     [LAMNA_SET_DEVICE] = {"device", "--device", "DRIVER[://N]", NULL, LAMNA_AS_NAME,
         .help = "see `lamna devices`; the default is the best there"},

@@ -10,6 +10,12 @@ bool lamna_target_has_wgmma(const lamna_target *target, lamna_type weights) {
            weights.shape.dims[0] % VECTOR == 0 && lamna_shape_dim(weights.shape, -1) % VECTOR == 0;
 }
 
+bool lamna_wgmma_takes_window(lamna_op op, const lamna_attributes *attributes,
+                              lamna_shape weights) {
+    return op == LAMNA_OP_MATMUL || (attributes->stride <= 8 && attributes->pad <= 64 &&
+                                     weights.dims[1] <= 64 && weights.dims[2] <= 64);
+}
+
 // The libraries cannot gate. What else they leave undone, one more kernel finishes in place.
 static unsigned epilogues(const lamna_target *target, lamna_op op, lamna_type weights) {
     bool gates = op == LAMNA_OP_MATMUL && lamna_target_has_wgmma(target, weights) &&
@@ -26,6 +32,7 @@ lamna_target lamna_target_nvidia(int generation, int processors, size_t shared_b
         .shared_bytes = shared_bytes,
         .workspace_bytes = memory_bytes / 64 < most_workspace ? most_workspace / 4 : most_workspace,
         .has_bf16 = generation >= 80,
+        .has_fp8 = generation == 90,
         .has_wgmma = generation == 90,
         .dialect = LAMNA_DIALECT_CUDA,
         .matrix = {16, 16, 16, .bf16 = generation >= 80},

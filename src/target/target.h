@@ -30,6 +30,7 @@ typedef struct lamna_target {
     size_t shared_bytes;    // on-chip memory that one block of a GPU kernel may take
     size_t workspace_bytes; // of device memory that any one dispatch may use while it runs
     bool has_bf16;
+    bool has_fp8;
     bool has_wgmma;                        // Hopper's matrix instructions and its copy engine
     const struct lamna_schedule *schedule; // taken wherever it fits, to test or time it; or NULL
 
@@ -76,6 +77,8 @@ void lamna_target_forgo_libraries(lamna_target *target);
 
 // Whether wgmma can take a contraction that has weights of this type.
 bool lamna_target_has_wgmma(const lamna_target *target, lamna_type weights);
+// Whether a contraction's window, if it has one, is within the copy engine's limits.
+bool lamna_wgmma_takes_window(lamna_op op, const lamna_attributes *attributes, lamna_shape weights);
 
 // A GPU's packed row of quantised weights, in bytes: the low bits of all its codes, then their high
 // bits, the blocks' scales with their floors, and the groups' factors.

@@ -1,6 +1,5 @@
 // The CUDA back end beyond the op table: its kernels compile for each generation of card, which
 // needs NVRTC but no GPU, and on Hopper every schedule gives the right answer.
-#include "base/system.h"
 #include "check/op_cases.h"
 #include "support/test.h"
 
@@ -134,16 +133,8 @@ static void try_schedule(void *context, size_t index) {
 }
 
 TEST(every_schedule_matches_the_reference) {
-    lamna_error err = {.message = "this GPU has no wgmma"};
-    lamna_device *device;
-    bool opened = lamna_device_open("cuda", &device, &err);
-    bool suits = opened && device->target.has_wgmma;
-    lamna_device_close(device);
-    if (lamna_environment("LAMNA_REQUIRE_GPU")) assert_ok(opened, &err);
-    if (!suits) {
-        print_message("%s\n", err.message);
-        skip();
-    }
+    if (!test_has_hopper()) skip();
+    lamna_error err;
     examination e = {0};
     for (size_t i = 0; i < LAMNA_COUNT(scheduled); i++) {
         e.wanted[i] = trial_of(scheduled[i], LAMNA_F32, LAMNA_F16);

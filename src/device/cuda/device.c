@@ -93,6 +93,7 @@ static bool start(lamna_cuda *cuda, lamna_error *err) {
                             (size_t)attribute(cuda->gpu.ordinal, ATTRIBUTE_SHARED_BYTES), total);
     cuda->features = features_of(generation);
     target->has_wgmma &= (cuda->features & LAMNA_CUDA_WGMMA) != 0;
+    target->has_fp8 &= target->has_wgmma;
     find_libraries(cuda);
     cuda->gpu.prefetches = cuda->features & LAMNA_CUDA_PREFETCH;
     return lamna_cu_check(result, "opening the GPU", err) && lamna_gpu_start(&cuda->gpu, err);

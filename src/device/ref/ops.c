@@ -81,18 +81,28 @@ static void maximum_row(const lamna_ref_call *c, int64_t row) {
     c->out.data[row] = most;
 }
 
-// Normalises, in place, `rows` runs of `width` numbers that start `pitch` apart.
-static void normalise(double *x, int64_t rows, int64_t width, int64_t pitch,
-                      const lamna_attributes *a) {
+typedef struct {
+    double mean, deviation;
+} spread;
+
+// Of `rows` runs of `width` numbers that start `pitch` apart.
+static spread spread_of(const double *x, int64_t rows, int64_t width, int64_t pitch,
+                        const lamna_attributes *a) {
     double count = (double)(rows * width), mean = 0, variance = 0;
     for (int64_t r = 0; r < rows; r++)
         for (int64_t i = 0; i < width; i++) mean += x[r * pitch + i];
     mean = a->uncentred ? 0 : mean / count;
     for (int64_t r = 0; r < rows; r++)
         for (int64_t i = 0; i < width; i++) variance += pow(x[r * pitch + i] - mean, 2);
-    double spread = sqrt(variance / count + a->epsilon);
+    return (spread){mean, sqrt(variance / count + a->epsilon)};
+}
+
+static void normalise(double *x, int64_t rows, int64_t width, int64_t pitch,
+                      const lamna_attributes *a) {
+    const spread s = spread_of(x, rows, width, pitch, a);
     for (int64_t r = 0; r < rows; r++)
-        for (int64_t i = 0; i < width; i++) x[r * pitch + i] = (x[r * pitch + i] - mean) / spread;
+        for (int64_t i = 0; i < width; i++)
+            x[r * pitch + i] = (x[r * pitch + i] - s.mean) / s.deviation;
 }
 
 static void copy(double *to, const double *from, int64_t count) {
@@ -171,7 +181,11 @@ static double matmul_product(const lamna_ref_call *c, int64_t row, int64_t o) {
 static double conv_product(const lamna_ref_call *c, int64_t row, int64_t o) {
     const lamna_ref_tensor *x = &c->in[LAMNA_X], *w = &c->in[LAMNA_W];
     const lamna_attributes *a = &c->dispatch->attributes;
-    const position centre = position_of(&c->out, row);
+    position centre = position_of(&c->out, row);
+    if (a->doubles) {
+        o += (centre.y % 2 * 2 + centre.x % 2) * dim(&c->out, -1);
+        centre = (position){centre.n, (centre.y + 1) / 2, (centre.x + 1) / 2};
+    }
     double sum = 0;
     for (position tap = {.n = o}; tap.y < dim(w, 1); tap.y++)
         for (tap.x = 0; tap.x < dim(w, 2); tap.x++) {
@@ -183,11 +197,12 @@ static double conv_product(const lamna_ref_call *c, int64_t row, int64_t o) {
     return sum;
 }
 
-static double biased_product(const lamna_ref_call *c, int64_t row, int64_t o) {
+static double biased_product(const lamna_ref_call *c, int64_t row, int64_t o, double scale) {
     const lamna_ref_tensor *bias = &c->in[LAMNA_BIAS], *image_bias = &c->in[LAMNA_IMAGE_BIAS];
     double y =
         c->dispatch->op == LAMNA_OP_CONV ? conv_product(c, row, o) : matmul_product(c, row, o);
-    y *= c->dispatch->attributes.scale;
+    y *= scale;
+    if (c->in[LAMNA_GAIN].data) y *= c->in[LAMNA_GAIN].data[o];
     if (bias->data) y += bias->data[o];
     if (image_bias->data) y += row_of(image_bias, row * dim(&c->out, 0) / row_count(&c->out))[o];
     return y;
@@ -196,10 +211,12 @@ static double biased_product(const lamna_ref_call *c, int64_t row, int64_t o) {
 static void contraction_row(const lamna_ref_call *c, int64_t row) {
     const lamna_attributes *a = &c->dispatch->attributes;
     const lamna_ref_tensor *residual = &c->in[LAMNA_RESIDUAL];
-    double *out = row_of(&c->out, row);
+    const lamna_ref_tensor *x = &c->in[LAMNA_X];
+    double *out = row_of(&c->out, row), scale = a->scale;
+    if (a->measured) scale /= spread_of(row_of(x, row), 1, dim(x, -1), 0, a).deviation;
     for (int64_t o = 0, width = dim(&c->out, -1); o < width; o++) {
-        double y = biased_product(c, row, o);
-        out[o] = a->gated ? y * apply(a->activation, biased_product(c, row, width + o), 0)
+        double y = biased_product(c, row, o, scale);
+        out[o] = a->gated ? y * apply(a->activation, biased_product(c, row, width + o, scale), 0)
                           : apply(a->activation, y, 0);
         if (residual->data) out[o] += row_of(residual, row)[o];
     }

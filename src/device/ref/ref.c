@@ -4,6 +4,7 @@
 #include "device/host.h"
 #include "device/ref/ops.h"
 
+#include <math.h>
 #include <stdio.h>
 
 enum { THREADED_FLOPS = 1 << 20 }; // less is done before a thread has started
@@ -24,7 +25,10 @@ static bool ref_probe(int index, char *name, size_t size, lamna_error *err) {
 static bool ref_open(int index, lamna_device **out, lamna_error *err) {
     lamna_device device = {
         .backend = &lamna_ref_backend,
-        .target = {.name = "ref", .processors = (int)lamna_processor_count(), .has_bf16 = true},
+        .target = {.name = "ref",
+                   .processors = (int)lamna_processor_count(),
+                   .has_bf16 = true,
+                   .has_fp8 = true},
         .precision = LAMNA_F32,
     };
     if (!ref_probe(index, device.name, sizeof device.name, err)) return false;
@@ -81,8 +85,11 @@ static void store(const lamna_operand *to, const lamna_ref_tensor *from,
                   const lamna_address *regions) {
     void *data = lamna_host_operand(to, regions);
     int64_t count = lamna_shape_count(from->shape), index[LAMNA_MAX_RANK] = {0};
-    for (int64_t i = 0, at = 0; i < count; i++, at = advance(&to->layout, index, at))
-        lamna_number_store(to->dtype, data, (size_t)at, from->data[i]);
+    const double most = to->dtype == LAMNA_F8_E4M3 ? LAMNA_LARGEST_FP8 : INFINITY;
+    for (int64_t i = 0, at = 0; i < count; i++, at = advance(&to->layout, index, at)) {
+        const double x = from->data[i];
+        lamna_number_store(to->dtype, data, (size_t)at, fabs(x) > most ? copysign(most, x) : x);
+    }
 }
 
 static bool make_room(lamna_pool *pool, lamna_ref_tensor *tensor, const lamna_operand *like,
@@ -101,7 +108,7 @@ static bool run_dispatch(const ref_exec *exec, const lamna_dispatch *d, lamna_er
     lamna_pool pool = {0};
     bool ok = false;
 
-    size_t slots = LAMNA_MAX(d->operand_count, LAMNA_CONTRACTION_OPERANDS);
+    size_t slots = LAMNA_MAX(d->operand_count, LAMNA_GAIN + 1);
     lamna_ref_tensor *in = lamna_pool_alloc(&pool, slots, sizeof *in, err);
     lamna_ref_call call = {.dispatch = d, .in = in};
     if (!in || !make_room(&pool, &call.out, &d->result, err)) goto done;

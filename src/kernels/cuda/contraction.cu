@@ -1,79 +1,10 @@
 // A matmul or an implicit-GEMM convolution on wgmma, with its whole epilogue.
 //
 // Blocks stay resident and take TILE_M × TILE_N tiles of the result in turn. One thread feeds a
-// ring of STAGES buffers, 64 channels at a time, through the copy engine; GROUPS warpgroups
-// multiply. The two blocks of a CLUSTER take neighbouring rows and each fetches half the weights
-// for both. With SPLIT, several blocks share a tile's channels, and the last to finish adds the
-// parts in order. Sizes are run-time numbers, so that one kernel serves every picture size.
-
-// The twin of the list in contraction.c.
-struct Sizes {
-    int rows, width, channels, taps, splits; // `width` is the result's
-    int image_rows, image_pitch;             // of the image bias
-    int out_h, out_w, window_w, stride, pad;
-    int weights_settled;
-};
-
-constexpr int SLABS = TILE_M / 64 / GROUPS; // of 64 rows, for each warpgroup
-constexpr int OUT_N = GATED ? TILE_N / 2 : TILE_N, CHUNKS = OUT_N / 32;
-constexpr int X_BYTES = TILE_M * 128, STAGE_BYTES = X_BYTES + TILE_N * 128;
-constexpr int WARPS = GROUPS * 4, WARP_BYTES = SLABS * CHUNKS * 1024;
-constexpr int PIECES = GATED || CLUSTER == 2 ? 2 : 1; // in which a tile's weights come
-constexpr int BAND = 16 / CLUSTER; // rows of tiles that run together, and so share weights in L2
-
-typedef float Sums[SLABS][TILE_N / 2];
-
-struct Tile {
-    int number, row, column; // `column` is the result's
-    int split, first_step, steps;
-};
-
-// The tiles of this block, in the same order for the feeder and for the multipliers.
-struct Tiles {
-    int down, across, steps, splits, next;
-
-    INLINE Tiles(const Sizes &s)
-        : down((s.rows + TILE_M * CLUSTER - 1) / (TILE_M * CLUSTER)),
-          across((s.width + OUT_N - 1) / OUT_N), steps((s.channels + 63) / 64 * s.taps),
-          splits(SPLIT ? s.splits : 1), next(blockIdx.x / CLUSTER) {}
-
-    INLINE bool take(Tile &tile) {
-        tile.number = next / splits;
-        tile.split = next % splits;
-        if (tile.number >= down * across) return false;
-        next += gridDim.x / CLUSTER;
-
-        const int top = tile.number / (BAND * across) * BAND, height = min(BAND, down - top);
-        const int within = tile.number - top * across;
-        tile.row = ((top + within % height) * CLUSTER + blockIdx.x % CLUSTER) * TILE_M;
-        tile.column = within / height * OUT_N;
-        tile.first_step = steps * tile.split / splits;
-        tile.steps = steps * (tile.split + 1) / splits - tile.first_step;
-        return true;
-    }
-};
-
-struct Shared {
-    u32 base;
-    INLINE u32 x(int stage) const {
-        return base + stage * STAGE_BYTES;
-    }
-    INLINE u32 w(int stage) const {
-        return x(stage) + X_BYTES;
-    }
-    INLINE u32 warp(int index) const {
-        return x(STAGES) + index * WARP_BYTES;
-    }
-    INLINE u32 full(int stage) const {
-        return warp(WARPS) + stage * 8;
-    }
-    INLINE u32 empty(int stage) const {
-        return full(STAGES + stage);
-    }
-    INLINE u32 residual_came(int warp) const {
-        return empty(STAGES + warp);
-    }
-};
+// ring of STAGES buffers, 128 bytes of channels at a time, through the copy engine; GROUPS
+// warpgroups multiply. The two blocks of a CLUSTER take neighbouring rows and each fetches half the
+// weights for both. With SPLIT, several blocks share a tile's channels, and the last to finish adds
+// the parts in order. Sizes are run-time numbers, so that one kernel serves every picture size.
 
 // Where the second half of a tile's weights starts: after the first, or at its gates.
 INLINE int second_half(const Sizes &s) {
@@ -85,15 +16,15 @@ struct Step {
     int channel, tap, tap_x, tap_y;
 
     INLINE Step(const Sizes &s, int step) {
-        const int per_tap = (s.channels + 63) / 64;
+        const int per_tap = steps_a_tap(s);
         tap = CONV && SPLIT ? step / per_tap : 0;
-        channel = (step - tap * per_tap) * 64;
+        channel = (step - tap * per_tap) * STEP_CHANNELS;
         tap_y = CONV ? tap / s.window_w : 0;
         tap_x = tap - tap_y * s.window_w;
     }
 
     INLINE void advance(const Sizes &s) {
-        channel += 64;
+        channel += STEP_CHANNELS;
         if (!CONV || channel < s.channels) return;
         channel = 0, tap++;
         if (++tap_x == s.window_w) tap_x = 0, tap_y++;
@@ -126,6 +57,7 @@ INLINE void feed(const Arguments &a, const Sizes &s, Shared shared, const Tensor
         const int line = CONV ? tile.row / s.out_w : 0, image = CONV ? line / s.out_h : 0;
         const int corner_x = (tile.row - line * s.out_w) * s.stride - s.pad;
         const int corner_y = (line - image * s.out_h) * s.stride - s.pad;
+        const int phase = phase_of(s, tile.column);
         Step step(s, tile.first_step);
         if (first) follow_previous();
 
@@ -138,7 +70,8 @@ INLINE void feed(const Arguments &a, const Sizes &s, Shared shared, const Tensor
             }
             if (CONV)
                 copy_windows(shared.x(ring.stage), x, shared.full(ring.stage), step.channel,
-                             corner_x, corner_y, image, step.tap_x, step.tap_y);
+                             corner_x, corner_y, image, step.tap_x + phase % 2,
+                             step.tap_y + phase / 2);
             else
                 copy_tile(shared.x(ring.stage), x, shared.full(ring.stage), step.channel, tile.row);
         }
@@ -209,91 +142,6 @@ INLINE bool gather_splits(Sums &sums, const Arguments &a, const Tile &tile, int 
     return true;
 }
 
-// One warp's share of a tile: 16 rows of each slab, in boxes of 32 columns. The copy engine brings
-// the residual into the warp's boxes and takes the results from them while the next tile
-// multiplies.
-struct Epilogue {
-    const Arguments &a;
-    const Sizes &s;
-    const int lane = threadIdx.x % 32, row, column;
-    const u32 boxes;
-    u32 bias[TILE_N / 8] = {}, image_bias[TILE_N / 8] = {}; // pairs, for each fragment
-
-    // The lane's two columns of fragment j, from a row as wide as the weights are tall.
-    INLINE u32 pair_at(const T *from, int j) const {
-        const int gate = j * 8 / OUT_N, x = column + j * 8 % OUT_N + lane % 4 * 2;
-        return from && x < s.width ? *(const u32 *)(from + gate * s.width + x) : 0;
-    }
-
-    INLINE const T *image_row(int y) const {
-        return (const T *)a.operands[3] + (i64)(min(y, s.rows - 1) / s.image_rows) * s.image_pitch;
-    }
-
-    INLINE Epilogue(const Arguments &a, const Sizes &s, const Tile &tile, int warp, u32 boxes)
-        : a(a), s(s), row(tile.row + warp / 4 * SLABS * 64 + warp % 4 * 16), column(tile.column),
-          boxes(boxes) {
-        UNROLL for (int j = 0; j < TILE_N / 8; j++) {
-            bias[j] = pair_at((const T *)a.operands[2], j);
-            if (IMAGE_BIAS && !RAGGED) image_bias[j] = pair_at(image_row(row), j);
-        }
-    }
-
-    INLINE int box_column(int box) const {
-        return column + box % CHUNKS * 32;
-    }
-    INLINE int box_row(int box) const {
-        return row + box / CHUNKS * 64;
-    }
-
-    INLINE void fetch_residual(const TensorMap &residual, u32 came) const {
-        await_stores();
-        barrier_expect(came, WARP_BYTES);
-        UNROLL for (int box = 0; box < SLABS * CHUNKS; box++)
-            copy_tile(boxes + box * 1024, residual, came, box_column(box), box_row(box));
-    }
-
-    // Result i (0 or 1) of the lane's pair in fragment j, in row half * 8 + lane / 4.
-    INLINE float result(const Sums &sums, int slab, int j, int half, int i) const {
-        const auto linear = [&](int j) {
-            float y = sums[slab][j * 4 + half * 2 + i] * a.scale + widen_half(bias[j], i);
-            if (RAGGED) // the warp's rows may belong to several images
-                return y +
-                       widen_half(pair_at(image_row(row + slab * 64 + half * 8 + lane / 4), j), i);
-            return IMAGE_BIAS ? y + widen_half(image_bias[j], i) : y;
-        };
-        return GATED ? linear(j) * ACTIVATION(linear(j + OUT_N / 8)) : ACTIVATION(linear(j));
-    }
-
-    static INLINE float widen_half(u32 both, int i) {
-        return widen(T{(u16)(both >> 16 * i)});
-    }
-
-    INLINE void write(const Sums &sums, const TensorMap &results) const {
-        UNROLL for (int box = 0; box < SLABS * CHUNKS; box++) {
-            UNROLL for (int j = 0; j < 4; j += 2) {
-                // A box's rows are four runs of 16 bytes, swizzled as the copy engine wants them.
-                const u32 at =
-                    boxes + box * 1024 + lane % 16 * 64 + (j + lane / 16 ^ lane / 2 % 4) * 16;
-                u32 r[4];
-                if (RESIDUAL) load_matrices(r, at);
-                UNROLL for (int m = 0; m < 4; m++) {
-                    float y[2];
-                    UNROLL for (int i = 0; i < 2; i++) {
-                        y[i] = result(sums, box / CHUNKS, box % CHUNKS * 4 + j + m / 2, m % 2, i);
-                        if (RESIDUAL) y[i] += widen_half(r[m], i);
-                    }
-                    r[m] = pair(T(), y[0], y[1]);
-                }
-                store_matrices(at, r);
-            }
-        }
-        publish_tile();
-        __syncwarp();
-        UNROLL for (int box = 0; lane == 0 && box < SLABS * CHUNKS; box++)
-            store_tile(results, boxes + box * 1024, box_column(box), box_row(box));
-    }
-};
-
 extern "C" __global__ void
 #if CLUSTER == 2
 __cluster_dims__(2, 1, 1)
@@ -315,6 +163,8 @@ __cluster_dims__(2, 1, 1)
             barrier_init(shared.empty(stage), WARPS * CLUSTER);
         }
         for (int i = 0; RESIDUAL && i < WARPS; i++) barrier_init(shared.residual_came(i), 1);
+        if (MEASURES_COLUMNS) barrier_init(shared.written(), WARPS);
+        if (MEASURES_COLUMNS) barrier_init(shared.measured(), MEASURERS);
         publish_barriers();
     }
     if (threadIdx.x == 0) prefetch_map(results);
@@ -327,6 +177,7 @@ __cluster_dims__(2, 1, 1)
     if (warp >= WARPS) {
         if (LENDS_REGISTERS) give_registers<40>();
         if (threadIdx.x == WARPS * 32) feed(a, s, shared, x, w);
+        if (MEASURES_COLUMNS && warp > WARPS) measure_columns(a, s, shared, warp - WARPS - 1);
     } else {
         if (LENDS_REGISTERS) take_registers<232>();
         const bool leads = threadIdx.x % 32 == 0;
@@ -337,7 +188,9 @@ __cluster_dims__(2, 1, 1)
             if (lap == 0) follow_previous();
             Sums sums;
             const Epilogue epilogue(a, s, tile, warp, shared.warp(warp));
+            const auto await_measurers = [&] { barrier_wait(shared.measured(), lap % 2 ^ 1); };
             multiply(sums, shared, ring, tile.steps, warp / 4, [&] {
+                if (RESIDUAL && MEASURES_COLUMNS) await_measurers();
                 if (RESIDUAL && leads)
                     epilogue.fetch_residual(residual, shared.residual_came(warp));
                 __syncwarp();
@@ -346,9 +199,11 @@ __cluster_dims__(2, 1, 1)
                 barrier_wait(shared.residual_came(warp), lap % 2);
             else if (leads)
                 await_stores();
+            if (!RESIDUAL && MEASURES_COLUMNS) await_measurers();
             __syncwarp();
             if (!SPLIT || gather_splits(sums, a, tile, s.splits, warp))
                 epilogue.write(sums, results);
+            if (MEASURES_COLUMNS && leads) barrier_arrive(shared.written());
         }
         if (leads) await_stores();
     }

@@ -4,6 +4,7 @@
 // A block takes SPAN channels (whole groups) of one chunk of CHUNK pixels. One kernel MEASURES each
 // chunk and a second APPLIES the merged moments; with a single chunk, one kernel does both. Moments
 // are merged as means and squared deviations, so a mean that dwarfs the spread costs no accuracy.
+// Operands that are MEASURED have moments behind them, which stand in for their pixels.
 
 constexpr int COLUMNS = SPAN / V, LINES = THREADS / COLUMNS; // a thread keeps to one column
 constexpr int GROUP = CHANNELS / GROUPS, OWN_GROUPS = SPAN / GROUP;
@@ -58,6 +59,22 @@ INLINE int line_pixels(int line) {
     return line < LINES ? (chunk_pixels(blockIdx.y) - line + LINES - 1) / LINES : 0;
 }
 
+// Merges the moments that contraction_epilogue.cu left, of BANDS bands of this block's image.
+template <int BANDS, class Write> INLINE void gather(const Arguments &a, int first, Write write) {
+    constexpr int PAIRS = (GROUP + 1) / 2, IMAGE_BANDS = PIXELS / 64;
+    const auto read = [&](int group, int i) {
+        const int band = first + i / PAIRS, c = blockIdx.x * SPAN + group * GROUP + i % PAIRS * 2;
+        const bool left = c < LEFT;
+        const int pitch = left ? LEFT : CHANNELS - LEFT;
+        const T *end = (const T *)a.operands[left ? 0 : 1] + (i64)gridDim.z * PIXELS * pitch;
+        const float *row = (const float *)end +
+                           (i64)(blockIdx.z * IMAGE_BANDS + min(band, IMAGE_BANDS - 1)) * pitch;
+        const float2 sums = *(const float2 *)(row + (left ? c : c - LEFT));
+        return band < IMAGE_BANDS ? about(0, 2 * 64, sums.x, sums.y) : Part{};
+    };
+    merge<OWN_GROUPS, BANDS * PAIRS>(read, write);
+}
+
 KERNEL(THREADS, RESIDENT)(const __grid_constant__ Arguments a) {
     const int line = threadIdx.x / COLUMNS, own = threadIdx.x % COLUMNS * V;
     const int channel = blockIdx.x * SPAN + own, count = line_pixels(line);
@@ -74,11 +91,16 @@ KERNEL(THREADS, RESIDENT)(const __grid_constant__ Arguments a) {
     const auto conclude = [&](int group, Part all) {
         scales[group] = make_float2(all.mean, rsqrtf(all.squares / all.count + EPSILON));
     };
+    const auto hand_over = [&](int group, Part all) {
+        chunks[group * CHUNKS + blockIdx.y] = make_float2(all.mean, all.squares);
+    };
     Operands operands;
     if (APPLIES && BY_COLUMN && SETTLED) operands = fetch(a, 0, channel);
     follow_previous();
 
-#if MEASURES
+#if MEASURES && MEASURED
+    if (!APPLIES) gather<CHUNK / 64>(a, blockIdx.y * (CHUNK / 64), hand_over);
+#elif MEASURES
     __shared__ float2 threads[LINES][SPAN + 1];
     __shared__ Part channels[SPAN];
     float pivot[V] = {}, sum[V] = {}, squares[V] = {};
@@ -110,8 +132,7 @@ KERNEL(THREADS, RESIDENT)(const __grid_constant__ Arguments a) {
                                  if (APPLIES)
                                      conclude(group, all);
                                  else
-                                     chunks[group * CHUNKS + blockIdx.y] =
-                                         make_float2(all.mean, all.squares);
+                                     hand_over(group, all);
                              });
 #endif
 
@@ -124,6 +145,7 @@ KERNEL(THREADS, RESIDENT)(const __grid_constant__ Arguments a) {
     };
     refill(count - 1);
     if (BY_COLUMN && !SETTLED) operands = fetch(a, 0, channel);
+    if (MEASURES && MEASURED) gather<PIXELS / 64>(a, 0, conclude);
     if (!MEASURES)
         merge<OWN_GROUPS, CHUNKS>(
             [&](int group, int i) {

@@ -123,6 +123,17 @@ INLINE void store_matrices(u32 row, const u32 (&r)[4]) {
                  : "memory");
 }
 
+INLINE void load_shared(u32 (&r)[4], u32 at) {
+    asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(at)
+                 : "memory");
+}
+
+INLINE void store_shared(u32 at, u16 bits) {
+    asm volatile("st.shared.u16 [%0], %1;" ::"r"(at), "h"(bits) : "memory");
+}
+
 // Pulls this thread's share of the next kernel's weights into L2, while memory would be idle.
 INLINE void prefetch_upcoming(const Arguments &a, u32 share, u32 shares) {
     constexpr u32 PIECE = 4096;

@@ -19,6 +19,9 @@ struct f16 {
 struct bf16 {
     u16 bits;
 };
+struct f8e4m3 {
+    u8 bits;
+};
 typedef ELEMENT T;
 
 // The twin of lamna_kernel_arguments.
@@ -95,6 +98,15 @@ INLINE u32 pair(bf16, float low, float high) {
     return both;
 }
 
+INLINE u16 pair(f8e4m3, float low, float high) {
+    u16 both;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(both) : "f"(high), "f"(low));
+    return both;
+}
+INLINE void narrow(f8e4m3 &to, float x) {
+    to.bits = (u8)pair(to, x, 0);
+}
+
 // N neighbouring elements, moved in as few instructions as their size allows.
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
     T at[N];
@@ -109,10 +121,18 @@ INLINE Vector<T, N> load(const T *from) {
     return vector;
 }
 
+template <class T, int N> INLINE void narrow(Vector<T, N> &to, const float (&values)[N]) {
+    UNROLL for (int i = 0; i < N; i++) narrow(to.at[i], values[i]);
+}
+INLINE void narrow(Vector<f8e4m3, 8> &to, const float (&values)[8]) {
+    UNROLL for (int i = 0; i < 4; i++)((u16 *)to.at)[i] =
+        pair(f8e4m3(), values[2 * i], values[2 * i + 1]);
+}
+
 template <i64 APART = 1, bool WHOLE = true, class T, int N>
 INLINE void store(T *to, const float (&values)[N]) {
     Vector<T, N> vector;
-    UNROLL for (int i = 0; i < N; i++) narrow(vector.at[i], values[i]);
+    narrow(vector, values);
     if (APART == 1 && WHOLE) {
         *(Vector<T, N> *)to = vector;
     } else {
@@ -120,7 +140,7 @@ INLINE void store(T *to, const float (&values)[N]) {
     }
 }
 
-// The functions of graph/op.h. A result that is stored in 16 bits is COARSE, and may use the
+// The functions of graph/op.h. A result that is stored in 16 bits or 8 is COARSE, and may use the
 // special-function unit, whose error is far below its rounding.
 
 INLINE float exp2_fast(float x) {

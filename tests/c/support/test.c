@@ -1,5 +1,8 @@
 #include "support/test.h"
 
+#include "base/system.h"
+#include "device/device.h"
+
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,4 +35,15 @@ const char *scratch_path(const char *name) {
     char path[512];
     (void)snprintf(path, sizeof path, "%s/%s", scratch, name);
     return lamna_pool_strdup(&paths, path, NULL);
+}
+
+bool test_has_hopper(void) {
+    lamna_error err = {.message = "this GPU has no wgmma"};
+    lamna_device *device;
+    const bool opened = lamna_device_open("cuda", &device, &err);
+    const bool suits = opened && device->target.has_wgmma;
+    lamna_device_close(device);
+    if (lamna_environment("LAMNA_REQUIRE_GPU")) assert_ok(opened, &err);
+    if (!suits) print_message("%s\n", err.message);
+    return suits;
 }

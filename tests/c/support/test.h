@@ -23,3 +23,6 @@ void assert_refused(bool ok, const lamna_error *err, lamna_code code, const char
 
 // A path in a new, empty folder that is removed when the program ends. It needs no freeing.
 const char *scratch_path(const char *name);
+
+// Says why, if not. With LAMNA_REQUIRE_GPU set, having no CUDA device at all fails the test.
+bool test_has_hopper(void);
