@@ -47,7 +47,8 @@ set(lamna_needs
   libwebpdemux
   libwebpmux
   libxxhash
-  libzip)
+  libzip
+  lua5.4)
 pkg_check_modules(LAMNA_NEEDS IMPORTED_TARGET ${lamna_needs})
 if(NOT LAMNA_NEEDS_FOUND)
   # pip and parent projects come here without the launcher, which would have installed them.
@@ -66,7 +67,7 @@ endfunction()
 
 add_library(lamna STATIC)
 lamna_add_folders(lamna base graph target compile kernels device device/ref runtime weights weights/hub
-                  text image models pipeline)
+                  text image models pipeline pipeline/script)
 target_include_directories(lamna PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                  PRIVATE src)
 target_compile_definitions(lamna PRIVATE LAMNA_VERSION="${PROJECT_VERSION}"
@@ -75,6 +76,9 @@ target_link_libraries(lamna PRIVATE PkgConfig::LAMNA_NEEDS Threads::Threads m ${
 lamna_embed(lamna lamna_architectures src/weights/architectures.json)
 lamna_embed(lamna lamna_clip_vocab data/sample/tokenizer/vocab.json)
 lamna_embed(lamna lamna_clip_merges data/sample/tokenizer/merges.txt)
+lamna_embed(lamna lamna_lua_helpers src/pipeline/script/helpers.lua)
+lamna_embed(lamna lamna_lua_blend data/scripts/blend.lua)
+lamna_embed(lamna lamna_lua_tiles data/scripts/tiles.lua)
 
 if(LAMNA_CPU)
   include(cmake/cpu.cmake)

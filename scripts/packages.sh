@@ -8,6 +8,7 @@ engine_packages=(
     libexif-dev
     libjansson-dev
     libjpeg-dev
+    liblua5.4-dev
     libpcre2-dev
     libpng-dev
     libsqlite3-dev

@@ -121,7 +121,14 @@ typedef struct {
     double refiner_start; // the share of the noise levels that are left to the first model
 
     int noise_level; // for a model that `upscales`: the timestep to which it noises `init`
+
+    // A custom pipeline, which makes the pictures in place of the usual one: see docs/scripts.md.
+    // The result then has 1 to 256 of them, of any sizes.
+    const char *script;         // the name of an example; or else a Lua file
+    const char *script_options; // "NAME=VALUE", one a line
 } lamna_request;
+
+const char *lamna_script_example(size_t index); // the names of those built in; NULL past the last
 
 // Sets every field but the size to what suits the model.
 void lamna_model_defaults(const lamna_model *model, lamna_request *request);

@@ -119,7 +119,7 @@ request = struct(
     mask=POINTER(bitmap), mask_blur=double, area=integer, mask_padding=integer, outpaint=margins,
     controls=POINTER(control), control_count=size, hires_scale=double, hires_strength=double,
     hires_steps=integer, hires_upscaler=text, refiner=text, refiner_start=double,
-    noise_level=integer)
+    noise_level=integer, script=text, script_options=text)
 picture = struct(
     "picture", width=integer, height=integer, pixels=pointer, seed=uint64, variation_seed=uint64)
 chat_options = struct(

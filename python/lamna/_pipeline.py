@@ -71,6 +71,8 @@ class Settings(TypedDict, total=False):
     refiner: Name
     refiner_start: float
     noise_level: int
+    script: Name
+    script_options: str
 
 
 _CHOICES = {

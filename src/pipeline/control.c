@@ -78,17 +78,20 @@ static void note_size(const lamna_job *job, lamna_size size) {
                  size.width, size.height, to.width, to.height);
 }
 
-bool lamna_controls_open(lamna_job *job, lamna_error *err) {
-    const lamna_request *r = &job->request;
+bool lamna_control_read(const lamna_request *r, size_t index, lamna_control *out,
+                        lamna_error *err) {
     if (r->control_count > (r->controls ? LAMNA_MAX_CONTROLS : 0))
         return lamna_fail(err, LAMNA_INVALID, "a job takes a list of at most %d ControlNets",
                           LAMNA_MAX_CONTROLS);
+    const char *given = (const char *)r->controls + index * r->controls->struct_size;
+    return lamna_struct_read(out, sizeof *out, given, err) && check_asked(out, err);
+}
 
-    for (size_t i = 0; i < r->control_count; i++) {
+bool lamna_controls_open(lamna_job *job, lamna_error *err) {
+    for (size_t i = 0; i < job->request.control_count; i++) {
         lamna_job_control *control = &job->controls[job->control_count++];
-        const char *given = (const char *)r->controls + i * r->controls->struct_size;
-        if (!lamna_struct_read(&control->asked, sizeof control->asked, given, err) ||
-            !check_asked(&control->asked, err) || !open_files(job, control, err))
+        if (!lamna_control_read(&job->request, i, &control->asked, err) ||
+            !open_files(job, control, err))
             return false;
         const char digit = (char)('0' + i);
         snprintf(control->scope, sizeof control->scope, "control.%c", digit);

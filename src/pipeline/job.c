@@ -1,6 +1,7 @@
 #include "pipeline/job.h"
 
 #include "base/system.h"
+#include "pipeline/script/run.h"
 
 #include <stdio.h>
 
@@ -158,6 +159,13 @@ bool lamna_job_run(lamna_model *model, const lamna_request *request,
 
 bool lamna_generate(lamna_model *model, const lamna_request *request,
                     const lamna_callbacks *callbacks, lamna_result **out, lamna_error *err) {
+    lamna_request own;
+    *out = NULL;
+    if (!lamna_struct_read(&own, sizeof own, request, err)) return false;
+    if (lamna_text_given(own.script)) return lamna_script_run(model, &own, callbacks, out, err);
+    if (lamna_text_given(own.script_options))
+        lamna_notify(model->session, "Script options have no effect without a script.");
+
     lamna_job_parts parts = LAMNA_DO_PICTURES | (model->session->profile ? LAMNA_DO_PROFILE : 0);
     return lamna_job_run(model, request, callbacks, parts, out, err);
 }

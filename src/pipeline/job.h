@@ -181,9 +181,12 @@ bool lamna_job_place(lamna_job *job, lamna_error *err);
 // succeeds.
 enum { LAMNA_MAX_PASSES = 3 };
 bool lamna_passes_interpret(lamna_job *passes, size_t *count, lamna_error *err);
+lamna_seeds lamna_request_seeds(const lamna_request *request);
 void lamna_pass_release(lamna_job *job);
 
 // control.c. Close the ControlNets whether or not opening succeeds.
+bool lamna_control_read(const lamna_request *request, size_t index, lamna_control *out,
+                        lamna_error *err);
 bool lamna_controls_open(lamna_job *job, lamna_error *err);
 void lamna_controls_close(lamna_job *job);
 void lamna_controls_describe(lamna_job *job);  // their hints

@@ -70,10 +70,11 @@ static bool check_modes(const lamna_job *job, lamna_error *err) {
         return lamna_fail(
             err, LAMNA_INVALID,
             "this is a refiner, which only finishes pictures: pass it with --refiner beside the base model, or give it one with --init");
-    if (job->image && (r->init || r->hires_scale != 0 || lamna_text_given(r->refiner)))
+    if (job->image && (r->init || r->hires_scale != 0 || lamna_text_given(r->refiner) ||
+                       lamna_text_given(r->script)))
         return lamna_fail(
             err, LAMNA_INVALID,
-            "a picture from tokens and noise takes no source picture, hires fix or refiner");
+            "a picture from tokens and noise takes no source picture, hires fix, refiner or script");
     return true;
 }
 
@@ -109,18 +110,22 @@ static bool make_schedule(lamna_job *job, lamna_error *err) {
     return true;
 }
 
+lamna_seeds lamna_request_seeds(const lamna_request *r) {
+    return (lamna_seeds){
+        .kind = r->noise == LAMNA_NOISE_GPU ? LAMNA_NOISE_PHILOX : LAMNA_NOISE_TWISTER,
+        .seed = r->seed,
+        .variation_seed = r->variation_seed,
+        .variation_strength = r->variation_strength,
+    };
+}
+
 // Once its request is checked, and its origin and canvas are known.
 static bool interpret(lamna_job *job, lamna_error *err) {
     const lamna_model *model = job->model;
     const lamna_request *r = &job->request;
     int unit = job->base->info.size_unit;
     job->latent = LAMNA_SHAPE(r->batch_size, r->height / unit, r->width / unit, model->vae.latents);
-    job->seeds = (lamna_seeds){
-        .kind = r->noise == LAMNA_NOISE_GPU ? LAMNA_NOISE_PHILOX : LAMNA_NOISE_TWISTER,
-        .seed = r->seed,
-        .variation_seed = r->variation_seed,
-        .variation_strength = r->variation_strength,
-    };
+    job->seeds = lamna_request_seeds(r);
     bool guided = r->guidance > 1 && !model->unet.guidance_width;
     if (!make_schedule(job, err) || !lamna_words_read(model, r, guided, &job->words, err) ||
         (job->tokens && !lamna_tokens_interpret(job, err)) || !lamna_handover_interpret(job, err))

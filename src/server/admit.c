@@ -115,6 +115,7 @@ static char *find_named(void *server, lamna_named kind, const char *name, lamna_
         [LAMNA_NAMES_LORA] = LAMNA_HELD_LORAS,
         [LAMNA_NAMES_CONTROLNET] = LAMNA_HELD_CONTROLNETS,
         [LAMNA_NAMES_UPSCALER] = LAMNA_HELD_UPSCALERS,
+        [LAMNA_NAMES_SCRIPT] = LAMNA_HELD_SCRIPTS,
     };
     return kind == LAMNA_NAMES_PICTURE ? find_picture(server, name, err)
                                        : find_held(server, shelves[kind], name, err);
@@ -135,7 +136,7 @@ bool lamna_setting_is_offered(lamna_setting_id id) {
     lamna_setting_type type = lamna_setting_table[id].type;
     if (type != LAMNA_AS_NAME && type != LAMNA_AS_NAMES) return id != LAMNA_SET_ONDEMAND;
     return lamna_names_cover(id) || id == LAMNA_SET_SCHEDULER || id == LAMNA_SET_OUTPAINT ||
-           id == LAMNA_SET_DEVICE;
+           id == LAMNA_SET_DEVICE || id == LAMNA_SET_SCRIPT_OPTIONS;
 }
 
 double lamna_setting_most(const lamna_server *server, lamna_setting_id id) {

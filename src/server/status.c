@@ -171,7 +171,7 @@ static bool studio(lamna_call *call, lamna_error *err) {
     for (size_t i = 0; lamna_scheduler_at(i); i++)
         json_array_append_new(schedulers, json_string(lamna_scheduler_at(i)->name));
     // clang-format off
-    return lamna_answer_json(call, json_pack("{ss sO sO so so so so so so so so so so}",
+    return lamna_answer_json(call, json_pack("{ss sO sO so so so so so so so so so so so}",
         "version", lamna_version(),
         "device", json_object_get(json_array_get(devices, 0), "name"),
         "precision", json_object_get(json_array_get(devices, 0), "precision"),
@@ -184,6 +184,7 @@ static bool studio(lamna_call *call, lamna_error *err) {
         "loras", lamna_catalogue(server, LAMNA_HELD_LORAS),
         "controlnets", lamna_catalogue(server, LAMNA_HELD_CONTROLNETS),
         "upscalers", lamna_catalogue(server, LAMNA_HELD_UPSCALERS),
+        "scripts", lamna_catalogue(server, LAMNA_HELD_SCRIPTS),
         "chat_models", lamna_catalogue(server, LAMNA_HELD_CHATS)), err);
     // clang-format on
 }

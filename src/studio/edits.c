@@ -152,7 +152,8 @@ static bool choose_for_mask(lamna_settings *settings, lamna_request *r, lamna_er
 // AUTOMATIC1111 has one strength for both uses. SHARK Studio saves the usual one in every file.
 static bool use_strength_without_init(lamna_settings *settings, lamna_request *r,
                                       lamna_error *err) {
-    if (!settings->values[LAMNA_SET_STRENGTH]) return true;
+    if (!settings->values[LAMNA_SET_STRENGTH] || lamna_settings_has(settings, LAMNA_SET_SCRIPT))
+        return true;
     if (r->hires_scale != 0 && !settings->values[LAMNA_SET_HIRES_STRENGTH]) {
         r->hires_strength = r->strength;
         settings->values[LAMNA_SET_HIRES_STRENGTH] = settings->values[LAMNA_SET_STRENGTH];
@@ -194,6 +195,7 @@ bool lamna_edits_read(lamna_edits *edits, lamna_settings *settings, const lamna_
 }
 
 void lamna_edits_drop_idle(lamna_settings *settings) {
+    if (lamna_settings_has(settings, LAMNA_SET_SCRIPT)) return; // which may read any of them
     const char **values = settings->values;
     const bool init = lamna_settings_has(settings, LAMNA_SET_INIT);
     const bool hires = lamna_settings_number(settings, LAMNA_SET_HIRES_SCALE, 0) != 0;

@@ -28,6 +28,7 @@ static const kind controlnets = {"ControlNet", "controlnet", {"controlnet", "con
 static const kind upscalers = {"upscaler", "upscaler", {"ESRGAN", "RealESRGAN", "upscale_models"}};
 static const kind chats = {"chat model", "language-model", {"llm", "chat"}, true};
 static const kind embeddings = {"embedding", "embedding", {"embeddings"}};
+static const kind scripts = {"script", "script", {"scripts"}};
 
 // Folders whose files a prompt can name, and where each program keeps them.
 static const struct {
@@ -46,8 +47,8 @@ static const char *last_part(const char *name) {
 }
 
 static size_t size_without_extension(const char *name) {
-    static const char *const extensions[] = {".safetensors", ".ckpt", ".pt",
-                                             ".pth",         ".bin",  ".irpa"};
+    static const char *const extensions[] = {".safetensors", ".ckpt", ".pt", ".pth",
+                                             ".bin",         ".irpa", ".lua"};
     for (size_t i = 0; i < LAMNA_COUNT(extensions); i++)
         if (lamna_ends_with(name, extensions[i])) return strlen(name) - strlen(extensions[i]);
     return strlen(name);
@@ -93,7 +94,8 @@ static bool step(void *context, const char *entry, lamna_error *err) {
 
     w.folder = path;
     if (!lamna_is_folder(path) || is_diffusers_folder(path)) {
-        if (w.depth > 0 || w.takes_top) w.visit(w.context, path);
+        if ((w.depth > 0 || w.takes_top) && lamna_ends_with(entry, ".lua") == (w.kind == &scripts))
+            w.visit(w.context, path);
     } else if (w.depth++ == 0 ? is_kinds_folder(w.kind, entry) : w.depth <= MOST_DEPTH) {
         lamna_folder_list(path, step, &w, NULL); // a folder that cannot be read holds nothing
     }
@@ -138,12 +140,17 @@ static void sift_download(void *context, const lamna_downloaded *model) {
 
 void lamna_library_list(const char *folder, lamna_held held,
                         void (*visit)(void *context, const char *path), void *context) {
-    static const kind *const kinds[] = {&models,    &vaes,        &loras,     &chats,
-                                        &upscalers, &controlnets, &embeddings};
+    static const kind *const kinds[] = {&models,    &vaes,        &loras,      &chats,
+                                        &upscalers, &controlnets, &embeddings, &scripts};
     walk sifted = {kinds[held], visit, context};
     bool whole = held == LAMNA_HELD_MODELS || held == LAMNA_HELD_CHATS;
     lamna_folder_list(folder, step, &(walk){kinds[held], sift, &sifted, whole, folder}, NULL);
     lamna_downloaded_list(folder, sift_download, &sifted);
+    for (size_t i = 0; held == LAMNA_HELD_SCRIPTS && lamna_script_example(i); i++) {
+        char *own = look_up(&scripts, lamna_script_example(i), folder);
+        if (!own) visit(context, lamna_script_example(i));
+        lamna_free(own);
+    }
 
     // AUTOMATIC1111 keeps them beside its models folder.
     char *beside = held == LAMNA_HELD_EMBEDDINGS ? lamna_format(NULL, "%s/..", folder) : NULL;
@@ -253,6 +260,19 @@ static bool resolve_upscaler(lamna_settings *settings, const char *folder, lamna
     return true;
 }
 
+// A script in the models folder takes the place of an example of its name.
+static bool resolve_script(lamna_settings *settings, const char *folder, lamna_error *err) {
+    for (size_t i = 0; lamna_script_example(i); i++) {
+        if (!lamna_settings_is(settings, LAMNA_SET_SCRIPT, lamna_script_example(i))) continue;
+        char *own = look_up(&scripts, lamna_script_example(i), folder);
+        bool ok = !own || (lamna_settings_set(settings, LAMNA_SET_SCRIPT, own, err) &&
+                           resolve(settings, LAMNA_SET_SCRIPT, &scripts, folder, err));
+        lamna_free(own);
+        return ok;
+    }
+    return resolve(settings, LAMNA_SET_SCRIPT, &scripts, folder, err);
+}
+
 static bool set_absolute(lamna_settings *settings, lamna_setting_id id, const char *name,
                          lamna_error *err) {
     char *path = lamna_path_absolute(name, err);
@@ -301,7 +321,7 @@ bool lamna_library_resolve(lamna_settings *settings, const char *folder, lamna_e
            resolve_picture(settings, LAMNA_SET_INIT, err) &&
            resolve_picture(settings, LAMNA_SET_MASK, err) &&
            resolve_upscaler(settings, folder, err) && resolve_controls(settings, folder, err) &&
-           resolve_loras(settings, folder, err);
+           resolve_loras(settings, folder, err) && resolve_script(settings, folder, err);
 }
 
 bool lamna_library_drop_absent(lamna_settings *settings, lamna_error *err) {

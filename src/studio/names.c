@@ -17,6 +17,7 @@ static const struct {
     {LAMNA_SET_CONTROLS, LAMNA_NAMES_CONTROLNET},
     {LAMNA_SET_HIRES_UPSCALER, LAMNA_NAMES_UPSCALER},
     {LAMNA_SET_REFINER, LAMNA_NAMES_MODEL},
+    {LAMNA_SET_SCRIPT, LAMNA_NAMES_SCRIPT},
 };
 
 bool lamna_names_cover(lamna_setting_id id) {

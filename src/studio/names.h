@@ -10,6 +10,7 @@ typedef enum {
     LAMNA_NAMES_CONTROLNET,
     LAMNA_NAMES_UPSCALER, // or "latent" or "resample"
     LAMNA_NAMES_PICTURE,
+    LAMNA_NAMES_SCRIPT, // or the name of an example
 } lamna_named;
 
 // Gives the name to use instead, for the caller to free; or fails with NULL.

@@ -13,8 +13,9 @@ bool lamna_order_check(const lamna_settings *settings, lamna_error *err) {
     if (lamna_settings_has(settings, LAMNA_SET_SCHEDULER) &&
         !lamna_scheduler_spell(settings->values[LAMNA_SET_SCHEDULER], name, sizeof name, err))
         return false;
-    if (lamna_settings_number(settings, LAMNA_SET_BATCH_POSITION, 0) >=
-        lamna_settings_number(settings, LAMNA_SET_BATCH_SIZE, 1))
+    if (!lamna_settings_has(settings, LAMNA_SET_SCRIPT) &&
+        lamna_settings_number(settings, LAMNA_SET_BATCH_POSITION, 0) >=
+            lamna_settings_number(settings, LAMNA_SET_BATCH_SIZE, 1))
         return lamna_fail(err, LAMNA_INVALID, "batch_position must be less than batch_size");
     return true;
 }
@@ -176,7 +177,7 @@ bool lamna_order_record(const lamna_order *order, const lamna_result *result, si
     for (int id = LAMNA_SET_DEVICE; id < LAMNA_SETTING_COUNT; id++) values[id] = NULL;
     if (order->request.variation_strength == 0)
         values[LAMNA_SET_VARIATION_SEED] = values[LAMNA_SET_VARIATION_STRENGTH] = NULL;
-    if (order->request.batch_size == 1)
+    if (order->request.batch_size == 1 && lamna_result_count(result) == 1)
         values[LAMNA_SET_BATCH_SIZE] = values[LAMNA_SET_BATCH_POSITION] = NULL;
     return ok;
 }

@@ -150,8 +150,10 @@ static bool draw(shift *s, lamna_residence *home, lamna_error *err) {
 
     // A batch that an earlier attempt left half delivered is drawn again.
     const size_t first = s->task->first_picture;
-    s->first_batch = first / LAMNA_BATCH_STRIDE +
-                     (first % LAMNA_BATCH_STRIDE >= (size_t)LAMNA_MAX(order.request.batch_size, 1));
+    const int most = order.request.script && *order.request.script
+                         ? LAMNA_BATCH_STRIDE
+                         : LAMNA_MAX(order.request.batch_size, 1);
+    s->first_batch = first / LAMNA_BATCH_STRIDE + (first % LAMNA_BATCH_STRIDE >= (size_t)most);
     s->batch_count = order.batch_count;
     for (s->batch = s->first_batch; ok && s->batch < s->batch_count; s->batch++)
         ok = draw_batch(s, model, &order, err);

@@ -41,6 +41,8 @@ static void read_request(const json_t *job, lamna_request *r, lamna_lora loras[M
     r->variation_strength = number(job, "variation_strength", 0);
     r->embeddings = text(job, "embeddings");
     r->lora_folder = text(job, "lora_folder");
+    r->script = text(job, "script");
+    r->script_options = text(job, "options");
     r->loras = loras;
     for (lamna_lora *l = loras; l < loras + MAX_LORAS; l++, r->lora_count++)
         if (json_unpack(json_array_get(json_object_get(job, "loras"), r->lora_count), "[sFF]",
