@@ -3,6 +3,7 @@ project(lamna VERSION 0.1.0 LANGUAGES C DESCRIPTION "Stable Diffusion and Llama 
 
 option(LAMNA_CPU "Build the CPU back end" ON)
 option(LAMNA_CUDA "Build the CUDA back end (needs nothing until it runs)" ON)
+option(LAMNA_HIP "Build the HIP back end (needs nothing until it runs)" ON)
 option(LAMNA_VULKAN "Build the Vulkan back end (needs Vulkan's headers)" ON)
 option(LAMNA_PROGRAM "Build the program, with its studio and server" ${PROJECT_IS_TOP_LEVEL})
 option(LAMNA_INSTALL "Build the shared library, and install" ${PROJECT_IS_TOP_LEVEL})
@@ -97,8 +98,17 @@ if(LAMNA_VULKAN)
   target_compile_definitions(lamna PRIVATE LAMNA_HAS_VULKAN)
 endif()
 
+if(LAMNA_CUDA OR LAMNA_HIP)
+  lamna_add_folders(lamna device/gpu)
+endif()
+
+if(LAMNA_HIP)
+  lamna_add_folders(lamna device/hip)
+  target_compile_definitions(lamna PRIVATE LAMNA_HAS_HIP)
+endif()
+
 if(LAMNA_CUDA)
-  lamna_add_folders(lamna device/gpu device/cuda)
+  lamna_add_folders(lamna device/cuda)
   target_compile_definitions(lamna PRIVATE LAMNA_HAS_CUDA)
 endif()
 

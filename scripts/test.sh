@@ -53,7 +53,7 @@ stage() {
 check_layout() (
     shopt -s globstar nullglob
     "clang-format-$clang_version" --dry-run --Werror {bench,examples,include,src,tests}/**/*.[ch] \
-        src/kernels/{cuda,portable}/*
+        src/kernels/{cuda,hip,portable}/*
 )
 
 # Takes the files from the build, which leaves out those for other processors.

@@ -26,6 +26,22 @@ endforeach()
 add_library(kill_at MODULE preload/kill_at.c)
 target_link_libraries(kill_at PRIVATE ${CMAKE_DL_LIBS})
 
+# Stand-ins for GPUs' libraries, built to stand_in/lib under the names of the real ones.
+function(lamna_stand_in name suffix)
+  add_library(stand_in_${name} MODULE ${ARGN})
+  set_target_properties(stand_in_${name} PROPERTIES OUTPUT_NAME ${name} SUFFIX ${suffix}
+                                                    LIBRARY_OUTPUT_DIRECTORY stand_in/lib)
+  target_compile_options(stand_in_${name} PRIVATE -Wno-missing-prototypes)
+  target_link_libraries(stand_in_${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endfunction()
+lamna_stand_in(amdhip64 .so.6 stand_in/hip/runtime.c stand_in/hip/waves.c)
+lamna_stand_in(hiprtc .so.6 stand_in/hip/compiler.c)
+target_compile_definitions(stand_in_hiprtc
+                           PRIVATE STAND_IN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/stand_in/hip")
+if(LAMNA_VULKAN)
+  lamna_stand_in(vulkan .so.1 stand_in/vulkan.c)
+endif()
+
 # Each fuzz/*.c is a libFuzzer target: see scripts/fuzz. In an ordinary build it replays its seeds.
 option(LAMNA_FUZZ "Link the fuzz targets with libFuzzer (needs clang)" OFF)
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)

@@ -27,6 +27,7 @@ typedef enum {
     LAMNA_DEVICE = 12,      // the device or one of its libraries failed
     LAMNA_INTERNAL = 13,    // a fault in Lamna itself
     LAMNA_DEVICE_LOST = 14, // the device can do no more work until the program starts again
+    LAMNA_NOT_RUN = 15,     // the target is not present, so its kernels were only written out
 } lamna_code;
 
 typedef struct {

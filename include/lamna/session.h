@@ -51,6 +51,9 @@ typedef struct {
     // On the bytes that Lamna allocates on the device; 0 is none. See docs/memory.md.
     size_t memory_limit;
     bool ondemand; // a job holds one network's weights at a time, even where all would fit
+    // A card to compile for, in place of the one inferred: "gfx1100", "sm_86", "rdna3-7900-linux".
+    // With `dump` it need not be present, and jobs then end in LAMNA_NOT_RUN. See docs/devices.md.
+    const char *target;
 } lamna_session_options;
 
 typedef struct lamna_session lamna_session;

@@ -33,6 +33,7 @@ class Code(enum.IntEnum):
     DEVICE = 12
     INTERNAL = 13
     DEVICE_LOST = 14
+    NOT_RUN = 15
 
 
 class Error(Exception):
@@ -101,7 +102,7 @@ callbacks = struct(
 session_options = struct(
     "session_options", struct_size=size, device=text, precision=integer, dump=text,
     skip_passes=text, profile=flag, notice=on_notice, context=pointer, most_plans=size,
-    memory_limit=size, ondemand=flag)
+    memory_limit=size, ondemand=flag, target=text)
 model_options = struct(
     "model_options", struct_size=size, callbacks=POINTER(callbacks), vae=text, ema=flag)
 bitmap = struct("bitmap", width=integer, height=integer, channels=integer, pixels=pointer)

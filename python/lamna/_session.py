@@ -30,6 +30,7 @@ class Placement(TypedDict, total=False):
     precision: str  # "fp32", "fp16" or "bf16"; without it, the device's own
     memory_limit: int  # bytes on the device
     ondemand: bool  # hold one network's weights at a time
+    target: str  # the card to compile for, such as "gfx1100"
 
 
 def version() -> str:

@@ -105,6 +105,7 @@ const char *lamna_gpu_maker(void) {
         {"NVIDIA", 0x10DE, "/usr/lib/wsl/lib/libcuda.so.1"},
         {"AMD", 0x1002, "/dev/kfd"},
         {"Intel", 0x8086, ""},
+        {"Apple", 0x106B, "/System/Library/Frameworks/Metal.framework"},
     };
     for (size_t i = 0; i < LAMNA_COUNT(makers); i++)
         if (access(makers[i].file, F_OK) == 0 || has_display_controller(makers[i].vendor))

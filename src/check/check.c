@@ -112,9 +112,10 @@ static void run_job(void *context, size_t index) {
 
     lamna_error err = {0};
     trial got = new_trial(j, j->dtype);
-    const bool passed = consult_oracle(j, &err) && trial_run(&got, s->engine, &err) &&
+    const bool passed = trial_run(&got, s->engine, &err) && consult_oracle(j, &err) &&
                         trial_compare(&got, &j->want, tolerance_of(j), &err);
     trial_release(&got);
+    if (!passed && err.code == LAMNA_NOT_RUN) return;
 
     lamna_lock_enter(&s->lock);
     ++*(passed ? &s->tally->passed : &s->tally->failed);
@@ -139,8 +140,10 @@ static void describe(const lamna_device *device, check_tally *out) {
 
 bool check_table_run(check_table *table, const check_options *options, check_tally *out,
                      lamna_error *err) {
-    const lamna_engine_options engine = {
-        .device = options->device, .dump = options->dump, .most_plans = MOST_THREADS + 1};
+    const lamna_engine_options engine = {.device = options->device,
+                                         .target = options->target,
+                                         .dump = options->dump,
+                                         .most_plans = MOST_THREADS + 1};
     sitting s = {table, options, .tally = out};
     *out = (check_tally){.total = table->jobs.count};
     if (!lamna_engine_open(&engine, &s.engine, err)) return false;
@@ -152,6 +155,7 @@ bool check_table_run(check_table *table, const check_options *options, check_tal
     lamna_lock_init(&s.lock);
     lamna_parallel(table->jobs.count, threads, run_job, &s);
     lamna_lock_destroy(&s.lock);
+    const bool ran = lamna_device_check_present(lamna_engine_device(s.engine), err);
     lamna_engine_close(s.engine);
-    return !s.cancelled || lamna_fail(err, LAMNA_CANCELLED, "cancelled");
+    return s.cancelled ? lamna_fail(err, LAMNA_CANCELLED, "cancelled") : ran;
 }

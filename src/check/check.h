@@ -31,6 +31,7 @@ typedef struct {
     void (*ended)(void *context, const char *title, const char *failure, const check_tally *so_far);
     bool (*cancelled)(void *context);
     void *context;
+    const char *target; // as for a session
 } check_options;
 
 // Cases that fail are counted, and are no error. One run at a time in a process.

@@ -49,16 +49,19 @@ static json_t *describe_report(const lamna_bench_case *c, const lamna_bench_repo
 // Each report goes to `cases`, or where that is NULL to standard output.
 static bool run_cases(const lamna_arguments *arguments, lamna_bench *bench, json_t *cases,
                       lamna_error *err) {
+    bool ok = true;
     for (size_t i = 0; i < arguments->operands.count; i++) {
         const lamna_bench_case *c = find_case(arguments->operands.items[i], err);
         const lamna_bench_report *report;
-        if (!lamna_bench_run(bench, c->name, &report, err)) return false;
+        ok = lamna_bench_run(bench, c->name, &report, err);
+        if (!ok && err->code == LAMNA_NOT_RUN) continue;
+        if (!ok) break;
         if (cases)
             json_array_append_new(cases, describe_report(c, report));
         else
             print_report(c, report);
     }
-    return true;
+    return ok;
 }
 
 static bool read_options(const lamna_arguments *arguments, lamna_bench_options *options,

@@ -87,7 +87,7 @@ lamna_hub_options lamna_console_hub_options(void);
 // session.c: for commands that run a model.
 #define LAMNA_SESSION_SETTINGS                                                                     \
     (1ULL << LAMNA_SET_DEVICE | 1ULL << LAMNA_SET_PRECISION | 1ULL << LAMNA_SET_MEMORY_LIMIT |     \
-     1ULL << LAMNA_SET_ONDEMAND)
+     1ULL << LAMNA_SET_ONDEMAND | 1ULL << LAMNA_SET_TARGET)
 #define LAMNA_COMPILER_OPTIONS                                                                     \
     {"--dump", "FOLDER", "write each graph after every pass, and each kernel's source"}, {         \
         "--skip-passes", "LIST", "compiler passes to leave out, such as fuse,stage"                \

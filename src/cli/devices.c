@@ -57,9 +57,12 @@ static bool print_tally(const check_tally *tally, json_t *failures, lamna_error 
 
 static bool check_device(const lamna_arguments *arguments, lamna_error *err) {
     json_t *failures = lamna_argument(arguments, "--json") ? json_array() : NULL;
-    const check_options options = {
-        arguments->settings.values[LAMNA_SET_DEVICE], lamna_argument(arguments, "--dump"),
-        .ended = note_case, .cancelled = lamna_console_callbacks.cancelled, .context = failures};
+    const check_options options = {arguments->settings.values[LAMNA_SET_DEVICE],
+                                   lamna_argument(arguments, "--dump"),
+                                   .ended = note_case,
+                                   .cancelled = lamna_console_callbacks.cancelled,
+                                   .context = failures,
+                                   .target = arguments->settings.values[LAMNA_SET_TARGET]};
     size_t count;
     const char *const *words = lamna_argument_list(arguments, "--only", &count);
     check_table *table;
@@ -76,9 +79,11 @@ static bool check_device(const lamna_arguments *arguments, lamna_error *err) {
 
 static bool run(const lamna_arguments *arguments, lamna_error *err) {
     if (lamna_argument(arguments, "--check")) return check_device(arguments, err);
-    if (arguments->settings.values[LAMNA_SET_DEVICE] || lamna_argument(arguments, "--only") ||
+    if (arguments->settings.values[LAMNA_SET_DEVICE] ||
+        arguments->settings.values[LAMNA_SET_TARGET] || lamna_argument(arguments, "--only") ||
         lamna_argument(arguments, "--dump"))
-        return lamna_fail(err, LAMNA_INVALID, "--device, --only and --dump go with --check");
+        return lamna_fail(err, LAMNA_INVALID,
+                          "--device, --target, --only and --dump go with --check");
     return list_devices(arguments, err);
 }
 
@@ -86,7 +91,7 @@ const lamna_command lamna_devices_command = {
     "devices",
     "",
     "list the devices, best first, and what absent drivers need",
-    .settings = 1ULL << LAMNA_SET_DEVICE,
+    .settings = 1ULL << LAMNA_SET_DEVICE | 1ULL << LAMNA_SET_TARGET,
     .options = {{"--check", NULL, "test every op on one device, and print a report for a bug"},
                 {"--only", "WORDS", "check only the cases with this in their title, such as conv"},
                 {"--dump", "FOLDER", "write the checked graphs, and each kernel's source"},

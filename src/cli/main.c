@@ -76,5 +76,6 @@ int main(int argc, char **argv) {
         return SIGNALLED + lamna_interruption();
     }
     lamna_console_say("lamna: %s", err.message);
+    if (err.code == LAMNA_NOT_RUN) return DONE;
     return err.code == LAMNA_INVALID ? WRONG_USAGE : FAILED;
 }

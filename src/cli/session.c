@@ -44,6 +44,11 @@ bool lamna_read_session_options(const lamna_arguments *arguments, const lamna_se
         return false;
     if (lamna_settings_has(settings, LAMNA_SET_DEVICE))
         options.device = settings->values[LAMNA_SET_DEVICE];
+    // A file's target goes with its device, and never stands for an absent card.
+    const char *const *flags = arguments->settings.values;
+    if (lamna_settings_has(settings, LAMNA_SET_TARGET) &&
+        (flags[LAMNA_SET_TARGET] || (options.device && !flags[LAMNA_SET_DEVICE] && !options.dump)))
+        options.target = settings->values[LAMNA_SET_TARGET];
     *out = options;
     return true;
 }
@@ -55,7 +60,16 @@ bool lamna_open_session(const lamna_arguments *arguments, const lamna_settings *
     if (lamna_session_open(&options, out, err)) return true;
 
     // A settings file may come from another machine, but a flag is meant for this one.
-    if (!options.device || arguments->settings.values[LAMNA_SET_DEVICE]) return false;
+    const char *const *flags = arguments->settings.values;
+    if (options.target && !flags[LAMNA_SET_TARGET]) {
+        const lamna_error why = *err;
+        options.target = NULL;
+        if (lamna_session_open(&options, out, err)) {
+            lamna_console_say("The settings' target is passed over (%s).", why.message);
+            return true;
+        }
+    }
+    if (!options.device || flags[LAMNA_SET_DEVICE]) return false;
     lamna_console_say("The settings' device cannot be used, so the best one here is (%s).",
                       err->message);
     options.device = NULL;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "compile/plan.h"
-#include "target/target.h"
+#include "target/cards.h"
 
 typedef uint64_t lamna_address; // of a byte on the device
 
@@ -21,6 +21,7 @@ typedef struct {
     char notice[512];      // what slows this device down, and the remedy; or ""
     lamna_dtype precision; // its default
     bool is_emulated;      // a GPU in software, which is slower than the CPU back end
+    bool is_absent;        // see device/absent.h
 } lamna_device;
 
 // A program with its kernels chosen. Each back end's own struct begins with one of these.
@@ -52,7 +53,8 @@ struct lamna_backend {
     // Names device `index` without opening it. Fails with LAMNA_UNAVAILABLE, saying what is
     // missing, when the driver or that device is absent.
     bool (*probe)(int index, char *name, size_t size, lamna_error *);
-    bool (*open)(int index, lamna_device **out, lamna_error *);
+    // `named` takes the place of the target that the device would infer, unless it is NULL.
+    bool (*open)(int index, const lamna_card *named, lamna_device **out, lamna_error *);
     void (*close)(lamna_device *);
 
     size_t (*available)(lamna_device *); // bytes that could still be allocated
@@ -81,6 +83,9 @@ struct lamna_backend {
     // Returns when no more than `pending` runs (0 or 1) are unfinished.
     bool (*wait)(lamna_device *, int pending, lamna_error *);
 
+    // For a GPU: writes the kernels that `prepare` would, with no device.
+    bool (*dump)(const lamna_target *, const lamna_dispatch *, const char *dump, lamna_error *);
+
     // Optional: runs the whole program at the addresses that the bound array holds by now.
     bool (*run_afresh)(lamna_exec *, lamna_error *);
     // Optional, all or none: a fence passes when the work before it has ended, or failed. `mark`
@@ -104,7 +109,11 @@ static inline lamna_address lamna_operand_address(const lamna_operand *operand,
 }
 
 extern const lamna_backend lamna_ref_backend, lamna_cpu_backend, lamna_cpu_sync_backend,
-    lamna_cuda_backend, lamna_vulkan_backend;
+    lamna_cuda_backend, lamna_vulkan_backend, lamna_hip_backend;
+
+// From the number of an Intel GPU, or of one that MoltenVK drives, to its number on Vulkan.
+bool lamna_vulkan_find_intel(int *index, lamna_error *err);
+bool lamna_vulkan_find_metal(int *index, lamna_error *err);
 
 // One line of the list of devices: a device, or a driver that has none.
 typedef struct {
@@ -119,4 +128,17 @@ size_t lamna_device_survey(lamna_device_entry *entries, size_t capacity);
 // Opens "[NAME => ]DRIVER[://INDEX]", and never another in its place. NULL or "" picks the best
 // device; if that is the CPU although the machine has a GPU, the device's notice says why.
 bool lamna_device_open(const char *name, lamna_device **out, lamna_error *err);
+// The same with a target (target/cards.h), which may be NULL. Where no device is named, the target
+// picks the driver. A caller that `dumps` kernels gets an absent card, unless it names a present
+// one.
+bool lamna_device_open_as(const char *name, const char *target, bool dumps, lamna_device **out,
+                          lamna_error *err);
 void lamna_device_close(lamna_device *device);
+
+// Fails with LAMNA_NOT_RUN for an absent card.
+bool lamna_device_check_present(const lamna_device *device, lamna_error *err);
+
+// These add to the device's notice.
+__attribute__((format(printf, 2, 3))) void lamna_device_note(lamna_device *device,
+                                                             const char *format, ...);
+void lamna_device_note_unknown(lamna_device *device);

@@ -3,14 +3,19 @@
 #include <inttypes.h>
 
 extern const char lamna_cuda_portable[], lamna_cuda_matrix[], lamna_glsl_prelude[],
-    lamna_glsl_matrix[];
+    lamna_glsl_matrix[], lamna_hip_prelude[], lamna_hip_matrix[], lamna_portable_functions[];
 
 static const struct {
     const char *preludes[2], *matrix;
     size_t most_shared; // that can be declared, and not only asked for at a launch
 } dialects[] = {
     [LAMNA_DIALECT_CUDA] = {{lamna_cuda_prelude, lamna_cuda_portable}, lamna_cuda_matrix, 48 << 10},
-    [LAMNA_DIALECT_GLSL] = {{lamna_glsl_prelude}, lamna_glsl_matrix, 64 << 10},
+    [LAMNA_DIALECT_GLSL] = {{lamna_glsl_prelude, lamna_portable_functions},
+                            lamna_glsl_matrix,
+                            64 << 10},
+    [LAMNA_DIALECT_HIP] = {{lamna_hip_prelude, lamna_portable_functions},
+                           lamna_hip_matrix,
+                           64 << 10},
 };
 
 lamna_fragments lamna_fragments_of(const lamna_target *target, lamna_dtype dtype) {
@@ -55,7 +60,7 @@ void lamna_portable_begin(lamna_kernel *kernel, const lamna_dispatch *dispatch,
     lamna_source_index(kernel, dispatch);
 
     const char *const *preludes = dialects[target->dialect].preludes;
-    for (int i = 0; i < 2 && preludes[i]; i++) lamna_source_add(kernel, preludes[i]);
+    for (int i = 0; i < 2; i++) lamna_source_add(kernel, preludes[i]);
     lamna_source_add(kernel, lamna_portable_elements);
     lamna_source_add(kernel, room ? lamna_portable_room : lamna_portable_across);
     if (room)

@@ -390,7 +390,8 @@ bool lamna_bench_run(lamna_bench *bench, const char *name, const lamna_bench_rep
     lamna_buffer_release(&bench->profile);
     bench->report = (lamna_bench_report){bench->figures};
     bool ok = (!model || *model || open_model(bench, model_name(bench, w), model, err)) &&
-              cases[i].time(bench, w, err) && lamna_buffer_check(&bench->profile, err);
+              cases[i].time(bench, w, err) && lamna_buffer_check(&bench->profile, err) &&
+              lamna_device_check_present(bench->device, err);
     bench->report.profile = bench->profile.data;
     *out = &bench->report;
     return ok || lamna_fail_within(err, "%s", name);

@@ -64,6 +64,7 @@ static bool choose_precision(lamna_session *session, lamna_precision asked, lamn
 static bool start(lamna_session *session, const lamna_session_options *options, lamna_error *err) {
     lamna_engine_options engine = {
         .device = options->device,
+        .target = options->target,
         .most_plans = options->most_plans,
         .memory_limit = options->memory_limit,
         .dump = lamna_text_given(options->dump) ? options->dump : NULL,
@@ -74,7 +75,7 @@ static bool start(lamna_session *session, const lamna_session_options *options, 
     if (!lamna_engine_open(&engine, &session->engine, err)) return false;
 
     const lamna_device *device = lamna_engine_device(session->engine);
-    session->device = (lamna_device_info){true, device->uri, device->name};
+    session->device = (lamna_device_info){!device->is_absent, device->uri, device->name};
     session->profile = options->profile;
     session->ondemand = options->ondemand;
     session->notice = options->notice;

@@ -39,7 +39,7 @@ bool lamna_engine_open(const lamna_engine_options *options, lamna_engine **out, 
     bool ok =
         lamna_cache_init(&engine->plans, given.most_plans ? given.most_plans : USUAL_PLANS,
                          given.most_plan_bytes ? given.most_plan_bytes : USUAL_PLAN_BYTES, err) &&
-        lamna_device_open(given.device, &engine->device, err);
+        lamna_device_open_as(given.device, given.target, given.dump != NULL, &engine->device, err);
     if (ok && given.dump) {
         engine->dump = lamna_strdup(given.dump, err);
         ok = engine->dump && lamna_folder_create(given.dump, err);

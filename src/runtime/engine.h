@@ -25,6 +25,7 @@ typedef struct {
     size_t most_plans;       // 0: 128
     size_t most_plan_bytes;  // of the plans' own memory; 0: 512 MiB
     size_t memory_limit;     // on all that it allocates on the device; 0: none
+    const char *target;      // as for lamna_device_open_as()
 } lamna_engine_options;
 
 bool lamna_engine_open(const lamna_engine_options *options, lamna_engine **out, lamna_error *err);

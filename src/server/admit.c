@@ -185,6 +185,7 @@ bool lamna_admit(void *context, lamna_settings *settings, lamna_error *err) {
     const lamna_server *server = context;
     // Saved settings name these, but the server's own take their place.
     settings->values[LAMNA_SET_LORA_FOLDER] = settings->values[LAMNA_SET_EMBEDDINGS] = NULL;
+    settings->values[LAMNA_SET_TARGET] = NULL;
     settings->values[LAMNA_SET_MEMORY_LIMIT] = settings->values[LAMNA_SET_ONDEMAND] = NULL;
     for (int id = 0; id < LAMNA_SETTING_COUNT; id++)
         if (!check_setting(server, settings, id, err)) return false;

@@ -170,7 +170,6 @@ static const struct {
     {"variant", read_base_model},
     {"embeddings", read_embeddings},
     {"controlnets", read_controlnets},
-    {"target_triple"},
     {"compiled_pipeline"},
     {"repeatable_seeds"},
     {"use_base_vae"},

@@ -53,6 +53,7 @@ typedef enum {
     LAMNA_SET_BATCH_POSITION,
     LAMNA_SET_PRECISION,
     LAMNA_SET_DEVICE, // from here on they describe the machine, and no picture records them
+    LAMNA_SET_TARGET,
     LAMNA_SET_MEMORY_LIMIT,
     LAMNA_SET_ONDEMAND,
     LAMNA_SETTING_COUNT

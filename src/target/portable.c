@@ -5,7 +5,6 @@ enum { DEEPEST_HEAD = 160 }; // a team keeps its results in registers
 
 lamna_target lamna_target_portable(lamna_dialect dialect, int processors) {
     return (lamna_target){
-        .name = "portable",
         .processors = processors,
         .shared_bytes = 32 << 10,
         .workspace_bytes = 64 << 20,

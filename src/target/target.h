@@ -14,7 +14,7 @@ typedef enum {
 } lamna_epilogues;
 
 // The language of a GPU's kernels.
-typedef enum { LAMNA_DIALECT_CUDA, LAMNA_DIALECT_GLSL } lamna_dialect;
+typedef enum { LAMNA_DIALECT_CUDA, LAMNA_DIALECT_GLSL, LAMNA_DIALECT_HIP } lamna_dialect;
 
 // What a subgroup multiplies in one instruction: f16 [m, k] by [k, n], into f32. 0: it has no such
 // unit.
@@ -24,7 +24,7 @@ typedef struct {
 } lamna_matrix_unit;
 
 typedef struct lamna_target {
-    char name[32];          // "sm_90", "avx512"
+    char name[32];          // "sm_90", "gfx1100", "avx512"
     int generation;         // NVIDIA's compute capability, times ten
     int processors;         // cores or multiprocessors
     size_t shared_bytes;    // on-chip memory that one block of a GPU kernel may take

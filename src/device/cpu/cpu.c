@@ -108,11 +108,13 @@ static bool sync_probe(int index, char *name, size_t size, lamna_error *err) {
     return describe(index, 1, name, size, err) != NULL;
 }
 
-static bool cpu_open(int index, lamna_device **out, lamna_error *err) {
+static bool cpu_open(int index, __attribute__((unused)) const lamna_card *named, lamna_device **out,
+                     lamna_error *err) {
     return open_with(&lamna_cpu_backend, thread_count(), index, out, err);
 }
 
-static bool sync_open(int index, lamna_device **out, lamna_error *err) {
+static bool sync_open(int index, __attribute__((unused)) const lamna_card *named,
+                      lamna_device **out, lamna_error *err) {
     return open_with(&lamna_cpu_sync_backend, 1, index, out, err);
 }
 

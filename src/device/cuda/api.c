@@ -29,7 +29,8 @@ static const struct {
                       "on a machine with an NVIDIA GPU, install version 525 or later"},
     [LAMNA_NVRTC] = {"NVRTC",
                      {"libnvrtc.so.13", "libnvrtc.so.12"},
-                     (const lamna_symbol[]){LAMNA_COMPILER_CALLS(CALL){0}},
+                     (const lamna_symbol[]){LAMNA_NVRTC_FUNCTIONS(SYMBOL)
+                                                LAMNA_COMPILER_CALLS(CALL){0}},
                      fetch_remedy},
     [LAMNA_CUBLAS] = {"cuBLAS",
                       {"libcublasLt.so.13", "libcublasLt.so.12"},

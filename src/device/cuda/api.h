@@ -54,6 +54,8 @@ typedef struct {
       const uint64_t *, const int *, const int *, uint32_t, uint32_t, const uint32_t *, int, int,  \
       int, int)
 
+#define LAMNA_NVRTC_FUNCTIONS(F) F(nvrtcVersion, , int *, int *)
+
 #define LAMNA_CUBLAS_FUNCTIONS(F)                                                                  \
     F(cublasLtCreate, , void **)                                                                   \
     F(cublasLtDestroy, , void *)                                                                   \
@@ -89,6 +91,7 @@ typedef struct {
 typedef struct {
     LAMNA_DRIVER_FUNCTIONS(LAMNA_DECLARE)
     lamna_gpu_calls calls; // those that HIP has too
+    LAMNA_NVRTC_FUNCTIONS(LAMNA_DECLARE)
     LAMNA_CUBLAS_FUNCTIONS(LAMNA_DECLARE)
     LAMNA_CUDNN_FUNCTIONS(LAMNA_DECLARE)
     int driver_version; // 1000 * major + 10 * minor

@@ -2,8 +2,6 @@
 #include "base/system.h"
 #include "device/cuda/cuda.h"
 
-#include <stdio.h>
-
 enum {
     ATTRIBUTE_PROCESSORS = 16,
     ATTRIBUTE_MAJOR = 75,
@@ -76,11 +74,19 @@ static void find_libraries(lamna_cuda *cuda) {
     cuda->features &= ~(LAMNA_CUDA_LIBRARIES | LAMNA_CUDA_SDPA);
     lamna_target_forgo_libraries(&cuda->gpu.base.target);
     if (missing.code && !cuda->gpu.base.target.has_wgmma)
-        (void)snprintf(cuda->gpu.base.notice, sizeof cuda->gpu.base.notice,
-                       "this GPU could be faster: %.400s", missing.message);
+        lamna_device_note(&cuda->gpu.base, "this GPU could be faster: %s", missing.message);
 }
 
-static bool start(lamna_cuda *cuda, lamna_error *err) {
+// Takes the kernels and schedules of a named card, as far as this one can run them.
+static void lower(lamna_target *target, const lamna_card *named) {
+    const lamna_target like = lamna_card_target(named);
+    target->generation = LAMNA_MIN(target->generation, like.generation);
+    target->shared_bytes = LAMNA_MIN(target->shared_bytes, like.shared_bytes);
+    target->matrix.bf16 = target->has_bf16 &= like.has_bf16;
+    target->has_wgmma &= like.has_wgmma;
+}
+
+static bool start(lamna_cuda *cuda, const lamna_card *named, lamna_error *err) {
     const int generation = generation_of(cuda->gpu.ordinal);
     size_t unused = 0, total = 0;
     int result = lamna_nv.cuDevicePrimaryCtxRetain(&cuda->context, cuda->gpu.ordinal);
@@ -91,7 +97,8 @@ static bool start(lamna_cuda *cuda, lamna_error *err) {
     *target =
         lamna_target_nvidia(generation, attribute(cuda->gpu.ordinal, ATTRIBUTE_PROCESSORS),
                             (size_t)attribute(cuda->gpu.ordinal, ATTRIBUTE_SHARED_BYTES), total);
-    cuda->features = features_of(generation);
+    if (named) lower(target, named);
+    cuda->features = features_of(target->generation);
     target->has_wgmma &= (cuda->features & LAMNA_CUDA_WGMMA) != 0;
     target->has_fp8 &= target->has_wgmma;
     find_libraries(cuda);
@@ -99,7 +106,7 @@ static bool start(lamna_cuda *cuda, lamna_error *err) {
     return lamna_cu_check(result, "opening the GPU", err) && lamna_gpu_start(&cuda->gpu, err);
 }
 
-static bool open_device(int index, lamna_device **out, lamna_error *err) {
+static bool open_device(int index, const lamna_card *named, lamna_device **out, lamna_error *err) {
     lamna_device base = {&lamna_cuda_backend, .precision = LAMNA_F16};
     int ordinal;
     if (!find(index, &ordinal, base.name, sizeof base.name, err)) return false;
@@ -108,7 +115,7 @@ static bool open_device(int index, lamna_device **out, lamna_error *err) {
     *cuda = (lamna_cuda){{base, &lamna_cuda_driver, ordinal}};
     lamna_lock_init(&cuda->gpu.lock);
 
-    if (!start(cuda, err)) {
+    if (!start(cuda, named, err)) {
         close_device(&cuda->gpu.base);
         return false;
     }
@@ -116,5 +123,13 @@ static bool open_device(int index, lamna_device **out, lamna_error *err) {
     return true;
 }
 
-const lamna_backend lamna_cuda_backend = {"cuda", .probe = probe, .open = open_device,
-                                          .close = close_device, LAMNA_GPU_BACKEND};
+static bool dump(const lamna_target *target, const lamna_dispatch *dispatch, const char *path,
+                 lamna_error *err) {
+    lamna_cuda cuda = {{{.target = *target}, &lamna_cuda_driver},
+                       features_of(target->generation) & ~(LAMNA_CUDA_LIBRARIES | LAMNA_CUDA_SDPA)};
+    return lamna_gpu_dump(&cuda.gpu, dispatch, path, err);
+}
+
+const lamna_backend lamna_cuda_backend = {
+    "cuda",       .probe = probe,   .open = open_device, .close = close_device,
+    .dump = dump, LAMNA_GPU_BACKEND};

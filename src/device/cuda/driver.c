@@ -51,6 +51,12 @@ static const char *explain(int result) {
     return text;
 }
 
+static int compiler_version(void) {
+    int major = 0, minor = 0;
+    (void)lamna_nv.nvrtcVersion(&major, &minor);
+    return 1000 * major + minor;
+}
+
 static int allow_shared(void *function, uint32_t bytes) {
     return lamna_nv.cuFuncSetAttribute(function, FUNCTION_SHARED_BYTES, (int)bytes);
 }
@@ -86,6 +92,7 @@ const lamna_gpu_driver lamna_cuda_driver = {
     .remedy = "run `./lamna fetch-nvidia` for a newer NVRTC",
     .enter = enter,
     .explain = explain,
+    .compiler_version = compiler_version,
     .make = make,
     .allow_shared = allow_shared,
     .launch = launch,

@@ -51,7 +51,6 @@ enum {
     F(function_attribute, cuFuncGetAttribute, hipFuncGetAttribute, int *, int, void *)
 
 #define LAMNA_COMPILER_CALLS(F)                                                                    \
-    F(compiler_version, nvrtcVersion, hiprtcVersion, int *, int *)                                 \
     F(program_create, nvrtcCreateProgram, hiprtcCreateProgram, void **, const char *,              \
       const char *, int, const char *const *, const char *const *)                                 \
     F(program_compile, nvrtcCompileProgram, hiprtcCompileProgram, void *, int,                     \

@@ -28,7 +28,7 @@ bool lamna_gpu_check(const lamna_gpu_driver *driver, int result, const char *doi
                           doing);
     if (result == LAMNA_GPU_WRONG_CHIP)
         return lamna_fail(err, LAMNA_DEVICE,
-                          "%s: it was built for another chip than this GPU; leave out --target",
+                          "%s: it was built for another chip; name this GPU's with --target",
                           doing);
     // A fault in a kernel, or in the card, ruins the context for the rest of the process.
     const bool lost = result == BAD_MEMORY_CHIP || result == BAD_ADDRESS || result == TIMED_OUT ||

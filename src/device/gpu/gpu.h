@@ -74,6 +74,7 @@ struct lamna_gpu_driver {
     const char *remedy;         // for that
     void (*enter)(lamna_gpu *); // makes it the calling thread's device
     const char *(*explain)(int result);
+    int (*compiler_version)(void);
 
     // Fills a zeroed method, and prints its kernels but does not load them.
     bool (*make)(lamna_gpu *, const lamna_dispatch *, lamna_gpu_method *, lamna_error *);
@@ -100,8 +101,8 @@ static inline uint32_t lamna_gpu_alignment(const lamna_operand *operand) {
 // Turns a call's result into an error that says what was being done.
 bool lamna_gpu_check(const lamna_gpu_driver *driver, int result, const char *doing,
                      lamna_error *err);
-// Makes the stream and the memory of a device that has its target, and whose lock is made. Closing
-// undoes either, and accepts a start that failed.
+// Makes the stream and the memory of a device that has its target and its lock. Stopping frees all
+// three, also after a start that failed.
 bool lamna_gpu_start(lamna_gpu *gpu, lamna_error *err);
 void lamna_gpu_stop(lamna_gpu *gpu);
 
@@ -147,6 +148,9 @@ bool lamna_gpu_queue_kernels(lamna_gpu_call *call, const lamna_gpu_method *metho
                              lamna_error *err);
 void lamna_gpu_method_custom(const lamna_dispatch *dispatch, lamna_gpu_method *method);
 void lamna_gpu_method_release(lamna_gpu *gpu, lamna_gpu_method *method);
+// A back end's `dump`, through a device that has only its driver and its target.
+bool lamna_gpu_dump(lamna_gpu *gpu, const lamna_dispatch *dispatch, const char *dump,
+                    lamna_error *err);
 
 // exec.c
 bool lamna_gpu_prepare(lamna_device *, const lamna_program *, const char *dump, lamna_exec **out,

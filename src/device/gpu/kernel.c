@@ -63,10 +63,9 @@ static bool compile_in_turn(lamna_gpu *gpu, const lamna_kernel *kernel, lamna_bu
 static bool build(lamna_gpu *gpu, const lamna_kernel *kernel, lamna_gpu_module *module,
                   lamna_error *err) {
     const lamna_gpu_calls *calls = gpu->driver->calls;
-    int version[2] = {0};
-    (void)calls->compiler_version(&version[0], &version[1]);
+    const int version = gpu->driver->compiler_version();
     lamna_hash key = lamna_hash_text(module->source, gpu->base.target.name);
-    key = lamna_hash_bytes(key, version, sizeof version);
+    key = lamna_hash_bytes(key, &version, sizeof version);
 
     lamna_buffer code = {0};
     bool ok = lamna_disk_cache_get(key, &code);

@@ -44,3 +44,17 @@ void lamna_gpu_method_release(lamna_gpu *gpu, lamna_gpu_method *method) {
         lamna_gpu_kernel_release(gpu, &method->kernels[i]);
     *method = (lamna_gpu_method){0};
 }
+
+bool lamna_gpu_dump(lamna_gpu *gpu, const lamna_dispatch *dispatch, const char *dump,
+                    lamna_error *err) {
+    lamna_gpu_method method = {0};
+    bool ok = gpu->driver->make(gpu, dispatch, &method, err);
+    for (size_t i = 0; ok && i < LAMNA_COUNT(method.kernels); i++) {
+        lamna_kernel *kernel = &method.kernels[i].printed;
+        ok = !kernel->name ||
+             (lamna_buffer_check(&kernel->source, err) &&
+              lamna_kernel_dump(&kernel->source, kernel->name, gpu->driver->extension, dump, err));
+    }
+    lamna_gpu_method_release(gpu, &method);
+    return ok;
+}

@@ -22,7 +22,8 @@ static bool ref_probe(int index, char *name, size_t size, lamna_error *err) {
     return true;
 }
 
-static bool ref_open(int index, lamna_device **out, lamna_error *err) {
+static bool ref_open(int index, __attribute__((unused)) const lamna_card *named, lamna_device **out,
+                     lamna_error *err) {
     lamna_device device = {
         .backend = &lamna_ref_backend,
         .target = {.name = "ref",

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_CARDS = 32, VENDOR_NVIDIA = 0x10DE, VENDOR_INTEL = 0x8086 };
+enum { MOST_CARDS = 32 };
 
 // VK_KHR_cooperative_matrix, which is newer than Debian 12's headers.
 static const char matrix_extension[] = "VK_KHR_cooperative_matrix";
@@ -129,7 +129,7 @@ static void choose_subgroup(lamna_vulkan_card *card, const report *r) {
                           r->has_subgroups.computeFullSubgroups &&
                           r->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
     if (card->sets_subgroup) {
-        const uint32_t wanted = card->properties.vendorID == VENDOR_INTEL ? 16 : 32;
+        const uint32_t wanted = (uint32_t)card->target.subgroup;
         lanes = LAMNA_MIN(LAMNA_MAX(wanted, r->subgroups.minSubgroupSize),
                           r->subgroups.maxSubgroupSize);
     } else if (r->subgroups.minSubgroupSize) {
@@ -178,24 +178,38 @@ static size_t limited(const char *name, size_t reported) {
     return LAMNA_MIN(strtoull(found + strlen(name) + 1, NULL, 10), reported);
 }
 
-static void describe(lamna_vulkan_card *card, const report *r) {
+static lamna_card infer(const lamna_vulkan_card *card, const report *r) {
+    const uint32_t least = r->subgroups.minSubgroupSize;
+    return lamna_card_infer(&(lamna_card_report){
+        card->properties.deviceName, card->properties.vendorID,
+        (int)(least ? least : r->v11.subgroupSize), offers(r, matrix_extension)});
+}
+
+// The table gives what the driver does not report, and a named card may lower what it does.
+static void describe(lamna_vulkan_card *card, const lamna_card *named, const report *r) {
     const VkPhysicalDeviceLimits *limits = &card->properties.limits;
     lamna_target *target = &card->target;
     const uint32_t units = r->nvidia.shaderSMCount + r->amd.shaderEngineCount *
                                                          r->amd.shaderArraysPerEngineCount *
                                                          r->amd.computeUnitsPerShaderArray;
-    const bool discrete = card->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
-    *target = lamna_target_portable(LAMNA_DIALECT_GLSL, units ? (int)units : discrete ? 32 : 8);
-    target->shared_bytes = limited("shared", limits->maxComputeSharedMemorySize);
+    const lamna_card kind = named ? *named : infer(card, r);
+    *target = lamna_card_target(&kind);
+    card->is_unknown = kind.is_unknown;
+    const bool wants_matrix = !named || target->matrix.m;
+    const size_t wanted_shared = named ? target->shared_bytes : SIZE_MAX;
+
+    if (units) target->processors = (int)units;
+    target->matrix = (lamna_matrix_unit){0};
+    target->shared_bytes =
+        limited("shared", LAMNA_MIN(limits->maxComputeSharedMemorySize, wanted_shared));
     target->largest_block =
         limited("allocation", LAMNA_MIN(r->v11.maxMemoryAllocationSize, 4000U << 20)) /
         LAMNA_ALIGNMENT * LAMNA_ALIGNMENT;
     target->workspace_bytes = LAMNA_MIN(target->workspace_bytes, target->largest_block);
     target->most_operands = LAMNA_VULKAN_OPERANDS;
     target->has_f16 = limited("f16", r->has12.shaderFloat16 && r->v12.shaderRoundingModeRTEFloat16);
-    if (card->properties.vendorID == VENDOR_NVIDIA) target->registers = 255;
     choose_subgroup(card, r);
-    if (limited("matrix", 1)) choose_matrix(card, r);
+    if (limited("matrix", wants_matrix)) choose_matrix(card, r);
 
     card->most_groups = (uint32_t)limited("groups", limits->maxComputeWorkGroupCount[0]);
     card->reports_budget = offers(r, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
@@ -203,7 +217,7 @@ static void describe(lamna_vulkan_card *card, const report *r) {
     card->is_portability_subset = offers(r, "VK_KHR_portability_subset");
 }
 
-bool lamna_vulkan_find_card(int index, lamna_vulkan_card *card, lamna_error *err) {
+static bool locate(int index, lamna_vulkan_card *card, lamna_error *err) {
     static const VkPhysicalDeviceType order[] = {
         VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
         VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU, VK_PHYSICAL_DEVICE_TYPE_OTHER,
@@ -220,15 +234,52 @@ bool lamna_vulkan_find_card(int index, lamna_vulkan_card *card, lamna_error *err
         if (about.properties.deviceType == order[i / count] && index-- == 0)
             *card = (lamna_vulkan_card){handles[i % count], about.properties};
     }
-    if (!card->handle)
-        return lamna_fail(err, LAMNA_UNAVAILABLE,
-                          "Vulkan sees %u device%s; `lamna devices` lists what is there", count,
-                          count == 1 ? "" : "s");
+    return card->handle ||
+           lamna_fail(err, LAMNA_UNAVAILABLE,
+                      "Vulkan sees %u device%s; `lamna devices` lists what is there", count,
+                      count == 1 ? "" : "s");
+}
 
+static bool is_intel(const lamna_vulkan_card *card) {
+    return card->properties.vendorID == LAMNA_VENDOR_INTEL;
+}
+
+static bool is_metal(const lamna_vulkan_card *card) {
+    VkPhysicalDeviceProperties2 about = {KIND(PROPERTIES_2)};
+    VkPhysicalDeviceDriverProperties driver = {0};
+    chain(&about, &driver, KIND(DRIVER_PROPERTIES));
+    lamna_vk.GetPhysicalDeviceProperties2(card->handle, &about);
+    return driver.driverID == VK_DRIVER_ID_MOLTENVK;
+}
+
+static bool find_among(bool (*is_wanted)(const lamna_vulkan_card *), const char *missing,
+                       int *index, lamna_error *err) {
+    lamna_vulkan_card card;
+    if (!lamna_vulkan_load(err)) return lamna_fail_within(err, "%s", missing);
+    for (int i = 0, left = *index; locate(i, &card, NULL); i++) {
+        if (!is_wanted(&card) || left-- > 0) continue;
+        *index = i;
+        return true;
+    }
+    return lamna_fail(err, LAMNA_UNAVAILABLE, "%s; `lamna devices` lists what is there", missing);
+}
+
+bool lamna_vulkan_find_intel(int *index, lamna_error *err) {
+    return find_among(is_intel, "Vulkan has no such Intel GPU", index, err);
+}
+
+bool lamna_vulkan_find_metal(int *index, lamna_error *err) {
+    return find_among(is_metal, "Metal needs a Mac with MoltenVK, and Vulkan has no such GPU",
+                      index, err);
+}
+
+bool lamna_vulkan_find_card(int index, const lamna_card *named, lamna_vulkan_card *card,
+                            lamna_error *err) {
+    if (!locate(index, card, err)) return false;
     report *r = lamna_alloc(1, sizeof *r, err);
     if (r) ask(card->handle, r);
     bool ok = r && check_needs(card, r, err) && lamna_shaderc_load(err);
-    if (ok) describe(card, r);
+    if (ok) describe(card, named, r);
     lamna_free(r);
     return ok;
 }

@@ -6,7 +6,7 @@
 
 static bool probe(int index, char *name, size_t size, lamna_error *err) {
     lamna_vulkan_card card;
-    if (!lamna_vulkan_find_card(index, &card, err)) return false;
+    if (!lamna_vulkan_find_card(index, NULL, &card, err)) return false;
     (void)snprintf(name, size, "%s", card.properties.deviceName);
     return true;
 }
@@ -50,10 +50,10 @@ static VkResult start(lamna_vulkan *vk) {
     return result;
 }
 
-static bool open_device(int index, lamna_device **out, lamna_error *err) {
+static bool open_device(int index, const lamna_card *named, lamna_device **out, lamna_error *err) {
     lamna_vulkan *vk = lamna_alloc(1, sizeof *vk, err);
     if (!vk) return false;
-    if (!lamna_vulkan_find_card(index, &vk->card, err) ||
+    if (!lamna_vulkan_find_card(index, named, &vk->card, err) ||
         !lamna_vulkan_create_device(&vk->card, &vk->device, err) ||
         !lamna_vk_check(start(vk), "opening the GPU", err) || !lamna_vulkan_open_memory(vk, err)) {
         close_device(&vk->base);
@@ -64,8 +64,8 @@ static bool open_device(int index, lamna_device **out, lamna_error *err) {
                              .is_emulated =
                                  vk->card.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU};
     (void)snprintf(device->name, sizeof device->name, "%.127s", vk->card.properties.deviceName);
-    if (vk->card.slowed_by)
-        (void)snprintf(device->notice, sizeof device->notice, "%s", vk->card.slowed_by);
+    if (vk->card.is_unknown) lamna_device_note_unknown(device);
+    if (vk->card.slowed_by) lamna_device_note(device, "%s", vk->card.slowed_by);
     return true;
 }
 
@@ -91,6 +91,7 @@ const lamna_backend lamna_vulkan_backend = {
     .bind = lamna_vulkan_bind,
     .run = lamna_vulkan_run,
     .discard = lamna_vulkan_discard,
+    .dump = lamna_vulkan_dump,
     .wait = wait_for_runs,
     .time = lamna_vulkan_time,
     .engine = lamna_vulkan_engine,

@@ -21,7 +21,12 @@ static bool has_portability(void) {
 }
 
 static bool load(lamna_error *err) {
-    void *library = lamna_library_open("libvulkan.so.1", NULL);
+    // MoltenVK also works without the loader.
+    static const char *const files[] = {"libvulkan.so.1", "libvulkan.1.dylib", "libMoltenVK.dylib",
+                                        "/opt/homebrew/lib/libMoltenVK.dylib"};
+    void *library = NULL;
+    for (size_t i = 0; !library && i < LAMNA_COUNT(files); i++)
+        library = lamna_library_open(files[i], NULL);
     if (!library ||
         !lamna_library_find(library, "vkGetInstanceProcAddr", &lamna_vk.GetInstanceProcAddr))
         return lamna_fail(err, LAMNA_UNAVAILABLE, "Vulkan's loader is missing; %s", remedy);

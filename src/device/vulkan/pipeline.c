@@ -65,18 +65,36 @@ static bool to_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, const lamn
     return lamna_vk_check(result, building, err);
 }
 
+static bool write_out(const lamna_kernel *kernel, const char *dump, lamna_buffer *source,
+                      lamna_error *err) {
+    source->failed = kernel->source.failed;
+    lamna_print(source, "#version 460\n#define GRID_X %u\n#define GRID_Y %u\n#define GRID_Z %u\n",
+                kernel->grid[0], kernel->grid[1], kernel->grid[2]);
+    lamna_append(source, kernel->source.data, kernel->source.size);
+    return lamna_buffer_check(source, err) &&
+           lamna_kernel_dump(source, kernel->name, "comp", dump, err);
+}
+
+bool lamna_vulkan_dump(const lamna_target *target, const lamna_dispatch *dispatch, const char *dump,
+                       lamna_error *err) {
+    lamna_kernel kernels[LAMNA_MOST_KERNELS] = {0};
+    bool ok = lamna_print_portable(dispatch, target, kernels, err);
+    for (size_t i = 0; i < LAMNA_MOST_KERNELS && kernels[i].name; i++) {
+        lamna_buffer source = {0};
+        ok = ok && write_out(&kernels[i], dump, &source, err);
+        lamna_buffer_release(&source);
+        lamna_buffer_release(&kernels[i].source);
+    }
+    return ok;
+}
+
 bool lamna_vulkan_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, const char *dump,
                            VkPipeline *out, lamna_error *err) {
-    lamna_buffer source = {.failed = kernel->source.failed}, spirv = {0};
-    lamna_print(&source, "#version 460\n#define GRID_X %u\n#define GRID_Y %u\n#define GRID_Z %u\n",
-                kernel->grid[0], kernel->grid[1], kernel->grid[2]);
-    lamna_append(&source, kernel->source.data, kernel->source.size);
-
+    lamna_buffer source = {0}, spirv = {0};
+    bool ok = write_out(kernel, dump, &source, err);
     const lamna_hash key = lamna_hash_bytes((lamna_hash){0}, source.data, source.size);
-    bool ok = lamna_buffer_check(&source, err) &&
-              lamna_kernel_dump(&source, kernel->name, "comp", dump, err) &&
-              to_spirv(vk, &source, kernel->name, key, &spirv, err) &&
-              to_pipeline(vk, kernel, &spirv, key, out, err);
+    ok = ok && to_spirv(vk, &source, kernel->name, key, &spirv, err) &&
+         to_pipeline(vk, kernel, &spirv, key, out, err);
     lamna_buffer_release(&spirv);
     lamna_buffer_release(&source);
     return ok;

@@ -22,7 +22,9 @@ static struct {
 static bool load(lamna_error *err) {
     char *cache = lamna_cache_folder(NULL);
     char *fetched = cache ? lamna_format(NULL, "%s/vulkan/lib/libshaderc.so.1", cache) : NULL;
-    const char *files[] = {fetched, "libshaderc.so.1", "libshaderc_shared.so.1"};
+    const char *files[] = {fetched, "libshaderc.so.1", "libshaderc_shared.so.1",
+                           "libshaderc_shared.1.dylib",
+                           "/opt/homebrew/lib/libshaderc_shared.1.dylib"};
     void *library = NULL;
     for (size_t i = !fetched; !library && i < LAMNA_COUNT(files); i++)
         library = lamna_library_open(files[i], NULL);

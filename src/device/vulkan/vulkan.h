@@ -46,6 +46,7 @@ typedef struct {
     VkPhysicalDevice handle;
     VkPhysicalDeviceProperties properties;
     lamna_target target;
+    bool is_unknown; // to the table of targets
     uint32_t queue_family;
     uint32_t most_groups; // along one axis of a dispatch
     bool sets_subgroup;   // kernels ask for target.subgroup lanes, in full subgroups
@@ -54,7 +55,9 @@ typedef struct {
 } lamna_vulkan_card;
 
 // Cards are numbered the best first: discrete, integrated, and the rest.
-bool lamna_vulkan_find_card(int index, lamna_vulkan_card *card, lamna_error *err);
+// `named` is as for a back end's `open`, but gives nothing that the driver does not.
+bool lamna_vulkan_find_card(int index, const lamna_card *named, lamna_vulkan_card *card,
+                            lamna_error *err);
 bool lamna_vulkan_create_device(const lamna_vulkan_card *card, VkDevice *out, lamna_error *err);
 
 // shaderc.c: from GLSL to SPIR-V. `spirv` starts as {0}.
@@ -130,6 +133,10 @@ bool lamna_vulkan_copy(lamna_device *, lamna_address to, lamna_address from, siz
 // pipeline.c: a printed kernel, compiled or found on disk. Any thread may call it.
 bool lamna_vulkan_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, const char *dump,
                            VkPipeline *out, lamna_error *err);
+
+// A back end's `dump`.
+bool lamna_vulkan_dump(const lamna_target *, const lamna_dispatch *, const char *dump,
+                       lamna_error *);
 
 // Adds its registers and shared memory to the text, where the driver tells.
 void lamna_vulkan_describe(const lamna_vulkan *vk, VkPipeline pipeline, char *text, size_t size);

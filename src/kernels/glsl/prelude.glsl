@@ -101,44 +101,7 @@ uint to_f16(float value) {
 }
 #endif
 
-// The functions of graph/op.h.
-
-// Vulkan promises a sine to 2^-11 within one turn, and a timestep's angle is hundreds of turns.
-float turned_sine(float a, int quarters) {
-    const float turns = roundEven(a * 0.636619772);
-    precise float r = a - turns * 1.5703125 - turns * 4.83751297e-4 - turns * 7.54978995e-8;
-    const float s = r * r;
-    const int quadrant = int(turns) + quarters;
-    const float sine = r + r * s * (-0.166666546 + s * (8.33216087e-3 - s * 1.95152959e-4));
-    const float rest = 4.16666457e-2 + s * (-1.38873163e-3 + s * 2.44331571e-5);
-    const float y = (quadrant & 1) == 0 ? sine : 1 + s * (-0.5 + s * rest);
-    return (quadrant & 2) == 0 ? y : -y;
-}
-
-float fn_none(float a) { return a; }
-float fn_neg(float a) { return -a; }
-float fn_abs(float a) { return abs(a); }
-float fn_exp(float a) { return exp(a); }
-float fn_sqrt(float a) { return sqrt(a); }
-float fn_sin(float a) { return turned_sine(a, 0); }
-float fn_cos(float a) { return turned_sine(a, 1); }
-float fn_relu(float a) { return isnan(a) ? a : max(a, 0.0); }
-float fn_sigmoid(float a) { return a < -87 ? 0.0 : 1 / (1 + exp(-a)); }
-float fn_tanh(float a) { return abs(a) < 0.05 ? a - a * a * a / 3 : 2 * fn_sigmoid(2 * a) - 1; }
-float fn_silu(float a) { return a * fn_sigmoid(a); }
-float fn_quick_gelu(float a) { return a * fn_sigmoid(1.702 * a); }
-float fn_gelu(float a) { // erfc by Abramowitz and Stegun's 7.1.26, within 1.5e-7
-    const float t = 1 / (1 + 0.231641888 * abs(a));
-    const float high = 0.710706871 + t * (-0.726576013 + t * 0.530702714);
-    const float tail = exp(-0.5 * a * a) * t * (0.127414796 + t * (-0.142248368 + t * high));
-    return a * (a < 0 ? tail : 1 - tail);
-}
-float fn_floor(float a) { return floor(a); }
-float fn_round(float a) { return roundEven(a); }
-float fn_byte(float a) { return isnan(a) ? 0.0 : roundEven(clamp(a, 0.0, 255.0)); }
-float fn_less(float a, float b) { return float(a < b); }
-float fn_min(float a, float b) { return isnan(a) || isnan(b) ? a + b : min(a, b); }
-float fn_max(float a, float b) { return isnan(a) || isnan(b) ? a + b : max(a, b); }
+float reciprocal(float a) { return 1 / a; }
 
 // These round, and never fuse with their neighbours.
 float exact_add(float a, float b) { precise float sum = a + b; return sum; }
@@ -147,8 +110,3 @@ float exact_div(float a, float b) { // one correction, since Vulkan's division m
     precise float near = a / b, better = near + fma(-near, b, a) / b;
     return isnan(better) ? near : better;
 }
-
-float fn_add(float a, float b) { return EXACT == 1 ? exact_add(a, b) : a + b; }
-float fn_sub(float a, float b) { return EXACT == 1 ? exact_add(a, -b) : a - b; }
-float fn_mul(float a, float b) { return EXACT == 1 ? exact_mul(a, b) : a * b; }
-float fn_div(float a, float b) { return EXACT == 1 ? exact_div(a, b) : a / b; }

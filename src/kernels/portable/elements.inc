@@ -5,7 +5,7 @@
 //     FUNCTION, MAIN, SHARED, UNROLL, barrier()     uint, u64, uvec4 and UNIT(x, y, z, w)
 //     THREAD, BLOCK_X, BLOCK_Y, BLOCK_Z             RESULT, WORKSPACE, OPERAND(i): addresses, which
 //     load_bytes(), store_bytes(), shuffle_xor()    a function sees if it is declared WITH, and
-//     from_f16(), to_f16(), the fn_ functions       called with PASS
+//     from_f16(), to_f16(), exact_add() and so on   called with PASS
 //
 // This file moves numbers. Its functions take constants, and fold away to a few instructions.
 
