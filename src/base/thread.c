@@ -71,9 +71,10 @@ void lamna_bell_wait_for(lamna_bell *bell, lamna_lock *lock, double seconds) {
 bool lamna_do_once(lamna_once *once, bool (*task)(lamna_error *), lamna_error *err) {
     lamna_lock_enter(&once->lock);
     if (!once->tried && task(&once->outcome)) once->outcome.code = LAMNA_OK;
-    once->tried = true;
+    once->tried = once->outcome.code != LAMNA_NO_MEMORY; // which may pass
+    const bool ok = lamna_error_pass(err, &once->outcome);
     lamna_lock_leave(&once->lock);
-    return lamna_error_pass(err, &once->outcome);
+    return ok;
 }
 
 // A container's share of the processors, rounded up; 0 where it has no limit.

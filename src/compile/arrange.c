@@ -60,7 +60,8 @@ static lamna_value packed(lamna_rewrite *r, const lamna_node *node, lamna_value 
         LAMNA_OP_PACK, .type = weights->type, .operands = &w, .operand_count = 1,
         .attributes = {
             .stride = all->stride, .pad = all->pad, .gated = all->gated, .mixed = all->mixed}};
-    if (!r->target->pack || !r->target->pack(r->target, pack.type, &pack.attributes)) return w;
+    if (!w || !r->target->pack || !r->target->pack(r->target, pack.type, &pack.attributes))
+        return w;
     if (weights->layout && !lamna_layout_is_dense(weights->layout)) w = lamna_copy(r->to, w);
     return lamna_graph_add(r->to, &pack);
 }
@@ -97,6 +98,7 @@ static lamna_value arrange(lamna_rewrite *r, __attribute__((unused)) lamna_value
             !(can_read(node, i, layout) && is_aligned(node, layout, r->target->channel_unit)))
             operands[i] = lamna_copy(g, operands[i]);
     }
+    if (!lamna_graph_ok(g)) return 0;
     lamna_node arranged = *node;
     const size_t w = node->op == LAMNA_OP_GATHER ? 0 : LAMNA_W;
     if (lamna_op_is_contraction(node->op) || node->attributes.mixed)

@@ -37,7 +37,7 @@ static bool to_latin1(const char *text, lamna_buffer *out) {
 }
 
 // tEXt where it fits, since some readers know nothing else; otherwise iTXt.
-static void set_text(png_structp png, png_infop info, const lamna_image_text *text,
+static bool set_text(png_structp png, png_infop info, const lamna_image_text *text,
                      lamna_buffer *scratch) {
     if (!lamna_is_utf8(text->text, strlen(text->text))) png_error(png, "its text is not UTF-8");
     lamna_buffer_release(scratch);
@@ -46,6 +46,7 @@ static void set_text(png_structp png, png_infop info, const lamna_image_text *te
                       .key = (char *)text->key,
                       .text = fits ? scratch->data : (char *)text->text};
     png_set_text(png, info, &chunk, 1);
+    return lamna_buffer_check(scratch, png_get_error_ptr(png));
 }
 
 static bool write_image(png_structp png, png_infop info, const lamna_image *image,
@@ -54,7 +55,8 @@ static bool write_image(png_structp png, png_infop info, const lamna_image *imag
     png_set_IHDR(png, info, (png_uint_32)image->width, (png_uint_32)image->height, 8,
                  PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT,
                  PNG_FILTER_TYPE_DEFAULT);
-    for (size_t i = 0; i < image->text_count; i++) set_text(png, info, &image->texts[i], scratch);
+    for (size_t i = 0; i < image->text_count; i++)
+        if (!set_text(png, info, &image->texts[i], scratch)) return false;
 
     // Searching for matches takes most of deflate's time, and finds few in a generated picture.
     png_set_filter(png, 0, PNG_FILTER_UP);

@@ -89,16 +89,19 @@ bool lamna_language_model_read(const lamna_gguf *gguf, lamna_language_model *out
     return ok;
 }
 
-static bool is_gguf_file(const char *path) {
+static bool sniff_gguf(const char *path, bool *is_gguf, lamna_error *err) {
     lamna_mapping bytes = {0};
-    bool found = lamna_file_map(path, &bytes, NULL) && lamna_is_gguf(bytes);
+    if (!lamna_file_map(path, &bytes, err)) return false;
+    *is_gguf = lamna_is_gguf(bytes);
     lamna_file_unmap(&bytes);
-    return found;
+    return true;
 }
 
 static bool open_file(const char *path, lamna_language_model *out, lamna_error *err) {
+    bool is_gguf;
+    if (!sniff_gguf(path, &is_gguf, err)) return false;
     // The reader of the other formats knows what people pass by mistake.
-    if (!is_gguf_file(path))
+    if (!is_gguf)
         return lamna_tensors_open(path, &out->tensors, err) &&
                lamna_fail(err, LAMNA_UNSUPPORTED,
                           "%s holds weights without a config or a tokenizer; name a language "
@@ -140,7 +143,8 @@ void lamna_language_model_release(lamna_language_model *model) {
 }
 
 bool lamna_is_chat_model(const char *path) {
-    if (!lamna_is_folder(path)) return is_gguf_file(path);
+    bool is_gguf;
+    if (!lamna_is_folder(path)) return sniff_gguf(path, &is_gguf, NULL) && is_gguf;
     json_t *config = NULL;
     bool found =
         lamna_json_read_in(path, "config.json", &config, NULL) && lamna_llama_family(config);

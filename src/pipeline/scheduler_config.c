@@ -1,8 +1,8 @@
 // scheduler_config.json. Every key is in the table below, or is refused by name.
 #include "pipeline/scheduler_solver.h"
+#include "weights/json.h"
 
 #include <float.h>
-#include <jansson.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -115,11 +115,14 @@ static int place_in(const char *words, const char *word) {
     return 0;
 }
 
-static bool is_json(const json_t *value, const char *text) {
-    json_t *expected = json_loads(text, JSON_DECODE_ANY, NULL);
-    bool same = json_equal(value, expected);
+static bool check_only(const key *k, const json_t *value, lamna_error *err) {
+    json_t *expected = json_loads(k->words, JSON_DECODE_ANY, NULL);
+    bool ok =
+        lamna_json_made(expected, err) &&
+        (json_equal(value, expected) ||
+         lamna_fail(err, LAMNA_UNSUPPORTED, "Lamna supports %s only as %s", k->name, k->words));
     json_decref(expected);
-    return same;
+    return ok;
 }
 
 static bool read_key(const key *k, const json_t *value, bool curve_named, reading *r,
@@ -144,10 +147,7 @@ static bool read_key(const key *k, const json_t *value, bool curve_named, readin
         *(int *)place = place_in(k->words, json_string_value(value));
         return *(int *)place ||
                lamna_fail(err, LAMNA_UNSUPPORTED, "%s must be one of %s", k->name, k->words);
-    case ONLY:
-        return is_json(value, k->words) ||
-               lamna_fail(err, LAMNA_UNSUPPORTED, "Lamna supports %s only as %s", k->name,
-                          k->words);
+    case ONLY: return check_only(k, value, err);
     case CURVE:
         return json_is_false(value) || curve_named ||
                lamna_fail(err, LAMNA_UNSUPPORTED,
@@ -296,6 +296,7 @@ static bool parse_json(lamna_scheduler_config *config, const char *json, size_t 
     json_error_t fault;
     config->json = json_loadb(text.data, text.size, 0, &fault);
     lamna_buffer_release(&text);
+    if (!lamna_json_had_memory(config->json, &fault, err)) return false;
     return json_is_object(config->json) ||
            lamna_fail(err, LAMNA_DAMAGED, "%s is damaged (%s); download the model again",
                       config->name, config->json ? "not a JSON object" : fault.text);

@@ -1,8 +1,8 @@
 #include "text/clip_vocabulary.h"
 
 #include "base/file.h"
+#include "weights/json.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,6 +23,7 @@ static bool parse_object(const char *text, size_t size, const char *name, json_t
     json_error_t fault;
     *out = json_loadb(text, size, 0, &fault);
     if (json_is_object(*out)) return true;
+    if (!lamna_json_had_memory(*out, &fault, err)) return false;
     return lamna_fail(err, LAMNA_DAMAGED, "%s is damaged (%s)" REMEDY, name,
                       *out ? "not a JSON object" : fault.text);
 }

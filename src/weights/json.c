@@ -24,6 +24,10 @@ static void make_strict(const char *text, size_t size, lamna_buffer *out) {
     lamna_append(out, text + copied, size - copied);
 }
 
+bool lamna_json_had_memory(const json_t *value, const json_error_t *fault, lamna_error *err) {
+    return *fault->text || lamna_json_made(value, err);
+}
+
 json_t *lamna_json_parse(const char *text, size_t size, lamna_error *err) {
     size_t mark = size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     lamna_buffer strict = {0};
@@ -33,7 +37,7 @@ json_t *lamna_json_parse(const char *text, size_t size, lamna_error *err) {
     if (lamna_buffer_check(&strict, err)) {
         json_error_t fault;
         value = json_loadb(strict.data, strict.size, JSON_ALLOW_NUL, &fault);
-        if (!value)
+        if (!value && lamna_json_had_memory(value, &fault, err))
             lamna_error_set(err, LAMNA_DAMAGED, "not valid JSON (line %d: %s)", fault.line,
                             lamna_is_printable(fault.text) ? fault.text : "unexpected bytes");
     }
@@ -50,7 +54,8 @@ json_t *lamna_json_read(const char *path, lamna_error *err) {
     if (lamna_file_read(path, LAMNA_LARGEST_JSON, &text, err)) {
         value = lamna_json_parse(text.data, text.size, err);
         if (!value && err)
-            lamna_error_set(err, err->code, "%s: %s; download it again", path, err->message);
+            lamna_error_set(err, err->code, "%s: %s%s", path, err->message,
+                            err->code == LAMNA_DAMAGED ? "; download it again" : "");
     }
     lamna_buffer_release(&text);
     return value;
@@ -80,6 +85,7 @@ void lamna_json_print_short(lamna_buffer *out, const json_t *object, size_t flag
     lamna_buffer trial = {0};
     lamna_json_print(&trial, object, rounded);
     json_t *again = trial.failed ? NULL : json_loadb(trial.data, trial.size, JSON_ALLOW_NUL, NULL);
+    out->failed |= !again;
     lamna_json_print(out, object, json_equal(object, again) ? rounded : flags);
     json_decref(again);
     lamna_buffer_release(&trial);

@@ -13,6 +13,9 @@ json_t *lamna_json_read(const char *path, lamna_error *err);
 // Leaves NULL in `out`, and succeeds, where the folder has no such file.
 bool lamna_json_read_in(const char *folder, const char *name, json_t **out, lamna_error *err);
 
+// After Jansson has parsed to `value`: false if it ran out of memory, which it does not say itself.
+bool lamna_json_had_memory(const json_t *value, const json_error_t *fault, lamna_error *err);
+
 // Appends the value, formatted by Jansson's `flags`.
 void lamna_json_print(lamna_buffer *out, const json_t *value, size_t flags);
 // The same, but 0.00085 is not written 0.00084999999999999995 unless some number needs such digits.
