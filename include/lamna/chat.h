@@ -59,6 +59,7 @@ typedef struct lamna_chat lamna_chat;
 bool lamna_chat_open(lamna_session *session, const char *name, const lamna_chat_options *options,
                      lamna_chat **out, lamna_error *err);
 void lamna_chat_close(lamna_chat *chat);
+bool lamna_chat_is_outdated(const lamna_chat *chat); // as lamna_model_is_outdated()
 
 // Whether `path` is a language model, judged by its config or its first bytes alone.
 bool lamna_is_chat_model(const char *path);

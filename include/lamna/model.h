@@ -33,6 +33,10 @@ bool lamna_model_open(lamna_session *session, const char *name, const lamna_mode
                       lamna_model **out, lamna_error *err);
 void lamna_model_close(lamna_model *model);
 
+// Whether a file of its weights has been replaced or written to, so that opening it again would
+// give another model. After a write, a job that needs the file fails with LAMNA_DAMAGED.
+bool lamna_model_is_outdated(const lamna_model *model);
+
 typedef struct {
     const char *name;   // what opens this model again: "sample" after a fallback
     const char *title;  // for people and pictures' metadata: the id, or the path's last part

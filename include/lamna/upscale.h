@@ -14,7 +14,8 @@ typedef struct lamna_upscaler lamna_upscaler;
 // `path` is a .pth or .safetensors file. Its weights go to the device with the first picture.
 bool lamna_upscaler_open(lamna_session *session, const char *path, lamna_upscaler **out,
                          lamna_error *err);
-void lamna_upscaler_close(lamna_upscaler *upscaler); // before its session
+void lamna_upscaler_close(lamna_upscaler *upscaler);             // before its session
+bool lamna_upscaler_is_outdated(const lamna_upscaler *upscaler); // as lamna_model_is_outdated()
 
 int lamna_upscaler_scale(const lamna_upscaler *upscaler); // 1, 2, 4 or 8
 

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -52,20 +51,6 @@ char *lamna_path_absolute(const char *path, lamna_error *err) {
     return whole.data;
 }
 
-static bool map_open_file(int file, lamna_mapping *out) {
-    struct stat status;
-    if (fstat(file, &status) != 0) return false;
-    if (!S_ISREG(status.st_mode)) {
-        errno = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
-        return false;
-    }
-    size_t size = (size_t)status.st_size;
-    const void *data = size ? mmap(NULL, size, PROT_READ, MAP_SHARED, file, 0) : "";
-    if (data == MAP_FAILED) return false;
-    *out = (lamna_mapping){data, size};
-    return true;
-}
-
 bool lamna_path_is_within(const char *path, const char *folder) {
     char *inner = realpath(path, NULL), *outer = realpath(folder, NULL);
     size_t size = outer && outer[1] ? strlen(outer) : 0;
@@ -73,18 +58,6 @@ bool lamna_path_is_within(const char *path, const char *folder) {
     free(inner);
     free(outer);
     return within;
-}
-
-bool lamna_file_map(const char *path, lamna_mapping *out, lamna_error *err) {
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    bool ok = (file >= 0 && map_open_file(file, out)) || lamna_fail_system(err, errno, "%s", path);
-    if (file >= 0) close(file);
-    return ok;
-}
-
-void lamna_file_unmap(lamna_mapping *mapping) {
-    if (mapping->size) munmap((void *)mapping->data, mapping->size);
-    *mapping = (lamna_mapping){0};
 }
 
 bool lamna_file_read(const char *path, size_t limit, lamna_buffer *out, lamna_error *err) {

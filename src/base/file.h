@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/mapping.h"
 
 typedef struct {
     bool is_folder;
@@ -19,15 +20,6 @@ char *lamna_path_absolute(const char *path, lamna_error *err);
 
 // Whether something is at `path` and, once every link is followed, lies below `folder`.
 bool lamna_path_is_within(const char *path, const char *folder);
-
-// A read-only view of a whole file. It starts as {0}, and unmapping that does nothing.
-typedef struct {
-    const unsigned char *data;
-    size_t size;
-} lamna_mapping;
-
-bool lamna_file_map(const char *path, lamna_mapping *out, lamna_error *err);
-void lamna_file_unmap(lamna_mapping *mapping);
 
 // Appends the file to `out`, and refuses one of more than `limit` bytes.
 bool lamna_file_read(const char *path, size_t limit, lamna_buffer *out, lamna_error *err);

@@ -110,6 +110,10 @@ const lamna_chat_info *lamna_chat_describe(const lamna_chat *chat) {
     return &chat->info;
 }
 
+bool lamna_chat_is_outdated(const lamna_chat *chat) {
+    return lamna_tensors_are_outdated(chat->model.tensors);
+}
+
 void lamna_chat_defaults(const lamna_chat *chat, lamna_chat_request *request) {
     lamna_struct_write(request, &chat->model.sampling, sizeof chat->model.sampling);
 }

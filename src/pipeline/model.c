@@ -57,10 +57,11 @@ static bool read_encoders(lamna_model *model, lamna_error *err) {
 
 static bool parse_scheduler(const json_t *json, const char *name, lamna_scheduler_config **out,
                             lamna_error *err) {
-    char *text = json_dumps(json, 0);
-    if (!text) return lamna_fail(err, LAMNA_NO_MEMORY, "out of memory");
-    bool ok = lamna_scheduler_config_parse(text, strlen(text), name, out, err);
-    free(text);
+    lamna_buffer text = {0};
+    lamna_json_print(&text, json, 0);
+    bool ok = lamna_buffer_check(&text, err) &&
+              lamna_scheduler_config_parse(text.data, text.size, name, out, err);
+    lamna_buffer_release(&text);
     return ok;
 }
 
@@ -169,6 +170,12 @@ bool lamna_model_open(lamna_session *session, const char *name, const lamna_mode
     if (notice) lamna_notify(session, "%s", notice);
     *out = model;
     return true;
+}
+
+bool lamna_model_is_outdated(const lamna_model *model) {
+    for (lamna_part part = 0; part < LAMNA_PART_COUNT; part++)
+        if (lamna_tensors_are_outdated(model->checkpoint->parts[part].tensors)) return true;
+    return false;
 }
 
 void lamna_model_close(lamna_model *model) {

@@ -56,6 +56,10 @@ void lamna_upscaler_close(lamna_upscaler *upscaler) {
     lamna_free(upscaler);
 }
 
+bool lamna_upscaler_is_outdated(const lamna_upscaler *upscaler) {
+    return lamna_tensors_are_outdated(upscaler->tensors);
+}
+
 int lamna_upscaler_scale(const lamna_upscaler *upscaler) {
     return lamna_esrgan_scale(&upscaler->config);
 }

@@ -1,5 +1,7 @@
 #include "pipeline/words.h"
 
+#include "base/mapping.h"
+
 // Token ids beyond every vocabulary: a block of them for each inversion.
 enum { FIRST_ID = 1 << 24, BLOCK = 128, MAX_VECTORS = LAMNA_CHUNK_LENGTH - 2 };
 
@@ -201,6 +203,7 @@ bool lamna_words_look_up(const lamna_words *words, size_t encoder, const lamna_c
             const lamna_inversion *own = &words->inversions.items[inversion_of(words, id)];
             lamna_tensor_read(&own->vectors[encoder]->host, out, LAMNA_F32,
                               (size_t)(id % BLOCK) * width, width);
+            if (!lamna_mapping_check(own->vectors[encoder]->host.data, err)) return false;
         } else if (id < e->config.vocabulary) {
             lamna_tensor_read(&table, out, LAMNA_F32, (size_t)id * width, width);
         } else {
@@ -210,5 +213,5 @@ bool lamna_words_look_up(const lamna_words *words, size_t encoder, const lamna_c
                               id, lamna_part_name(e->part), e->config.vocabulary);
         }
     }
-    return true;
+    return lamna_mapping_check(table.data, err);
 }

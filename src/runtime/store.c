@@ -4,6 +4,7 @@
 // same bytes. Its stamp says which values went in. A load runs only the dispatches that lead to a
 // region whose stamp is out of date, and rewrites it in place.
 #include "base/blocks.h"
+#include "base/mapping.h"
 #include "base/system.h"
 #include "runtime/originals.h"
 #include "runtime/private.h"
@@ -273,6 +274,8 @@ static bool flush(loading *l, lamna_error *err) {
     if (l->source->cancelled && l->source->cancelled(l->source->context))
         return lamna_fail(err, LAMNA_CANCELLED, "cancelled");
     if (!device->backend->upload(device, l->batch.items, count, err)) return false;
+    for (const lamna_upload *u = l->batch.items; u < l->batch.items + count; u++)
+        if (!lamna_mapping_check(((dispatch_state *)u->context)->tensor.data, err)) return false;
 
     keep_originals(l, count);
     for (size_t i = 0; i < count; i++)

@@ -65,6 +65,11 @@ static bool is_same(const lamna_resident *a, const lamna_resident *b) {
            strcmp(a->vae, b->vae) == 0;
 }
 
+static bool is_outdated(const lamna_resident *r) {
+    if (r->chat) return lamna_chat_is_outdated(r->chat);
+    return r->model ? lamna_model_is_outdated(r->model) : lamna_upscaler_is_outdated(r->upscaler);
+}
+
 static bool open_resident(lamna_session *session, const lamna_callbacks *callbacks,
                           lamna_resident *r, lamna_error *err) {
     if (!(r->name = lamna_pool_strdup(&r->pool, r->name, err)) ||
@@ -89,6 +94,10 @@ bool lamna_residence_admit(lamna_residence *residence, lamna_trade trade,
         text_of(settings, LAMNA_SET_VAE), lamna_settings_is(settings, LAMNA_SET_EMA, "true")};
     size_t at = 0;
     while (at < residence->count && !is_same(&all[at], &wanted)) at++;
+    if (at < residence->count && is_outdated(&all[at])) {
+        evict(residence, at);
+        at = residence->count;
+    }
     const bool is_new = at == residence->count;
     if (is_new && !open_resident(residence->session, callbacks, &wanted, err)) {
         close_resident(&wanted);

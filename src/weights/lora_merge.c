@@ -1,5 +1,6 @@
 // Applies a patch on the device, with a small plan for each shape of weight. The model's own plans
 // never hear of it.
+#include "base/mapping.h"
 #include "graph/build.h"
 #include "weights/lora.h"
 
@@ -163,7 +164,10 @@ static bool write_factors(lamna_routine *routine, const lamna_patch *patch, cons
         at = pad(at, dtype, f->core, own.core, padded.core);
         at = pad(at, dtype, f->down, own.down, padded.down);
     }
-    bool ok = data && lamna_routine_write(routine, "factors", data, (size_t)(at - data), err);
+    const lamna_factors *first = &patch->matrices[0];
+    bool ok = data &&
+              lamna_mapping_check((first->whole ? first->whole : first->up)->host.data, err) &&
+              lamna_routine_write(routine, "factors", data, (size_t)(at - data), err);
     lamna_free(data);
     return ok;
 }

@@ -123,6 +123,14 @@ int lamna_tensors_run(const lamna_tensors *set, const char *before, const char *
     return count;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a set borrows only from those made before it.
+bool lamna_tensors_are_outdated(const lamna_tensors *set) {
+    if (!set) return false;
+    for (size_t i = 0; i < set->lenders.count; i++)
+        if (lamna_tensors_are_outdated(set->lenders.items[i])) return true;
+    return !lamna_mapping_is_current(set->mapping.data);
+}
+
 const char *lamna_tensors_origin(const lamna_tensors *set) {
     return set->origin;
 }

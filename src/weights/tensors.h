@@ -35,6 +35,9 @@ size_t lamna_tensors_count(const lamna_tensors *set);
 const lamna_tensor *lamna_tensors_at(const lamna_tensors *set, size_t index);
 const lamna_tensor *lamna_tensors_find(const lamna_tensors *set, const char *name); // or NULL
 
+// Whether one of its files has been written to, or replaced, since it was opened. Accepts NULL.
+bool lamna_tensors_are_outdated(const lamna_tensors *set);
+
 const char *lamna_tensors_origin(const lamna_tensors *set); // the path, for messages
 // An object of strings: a safetensors file's "__metadata__", or a pickle's plain values.
 const json_t *lamna_tensors_metadata(const lamna_tensors *set);

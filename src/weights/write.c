@@ -40,7 +40,7 @@ static bool write_values(const lamna_writer *writer, const lamna_tensor *tensor,
             ok = lamna_draft_write(writer->draft, chunk, now * size, err);
     }
     lamna_free(chunk);
-    return ok;
+    return ok && lamna_mapping_check(tensor->host.data, err);
 }
 
 // Releases the buffer.

@@ -227,6 +227,8 @@ bool lamna_hub_pull(const char *id, const lamna_hub_options *options, lamna_hub_
               lamna_struct_read(&p.client.options, sizeof *options, options, err) &&
               lamna_hub_client_open(&p.client, err) && find_and_obtain(&p, err);
     lamna_hub_client_close(&p.client);
+    if (!ok && err && lamna_ends_with(err->message, "choose another place"))
+        lamna_error_set(err, err->code, "%s with HF_HOME", err->message);
     if (ok)
         *out = p.model;
     else
