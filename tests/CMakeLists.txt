@@ -42,6 +42,13 @@ if(LAMNA_VULKAN)
   lamna_stand_in(vulkan .so.1 stand_in/vulkan.c)
 endif()
 
+# The linker sends the calls that faults.c wraps there.
+file(STRINGS c/faults/faults.c wrapped REGEX "^WRAP")
+list(TRANSFORM wrapped REPLACE "^[^,]*, ([a-z0-9_]+),.*" "LINKER:--wrap=\\1")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS c/faults/faults.c)
+target_sources(test_faults PRIVATE c/faults/faults.c)
+target_link_options(test_faults PRIVATE ${wrapped})
+
 # Each fuzz/*.c is a libFuzzer target: see scripts/fuzz. In an ordinary build it replays its seeds.
 option(LAMNA_FUZZ "Link the fuzz targets with libFuzzer (needs clang)" OFF)
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)

@@ -100,6 +100,14 @@ def lamna():
 
 
 @pytest.fixture(scope="session")
+def shared_library():
+    """Makes the Python package load this build's library."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LAMNA_LIBRARY", str(BUILD / "liblamna.so"))
+        yield
+
+
+@pytest.fixture(scope="session")
 def tool():
     """tool("name", arguments...) runs the program built from tests/tools/name.c; see `run`."""
     return lambda name, *arguments, **options: run(BUILD / "tests" / name, *arguments, **options)

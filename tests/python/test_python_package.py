@@ -14,31 +14,23 @@ from PIL import Image
 
 import interface
 from lamna import Chat, Code, Control, Error, Lora, Pipeline, _library, devices
+from serving import write_chat_model
+
+pytestmark = pytest.mark.usefixtures("shared_library")
 
 SMALL = {"width": 64, "height": 64, "steps": 3, "seed": 7}
 FLAGS = ["--size", "64x64", "--steps", 3, "--seed", 7]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def library(build):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LAMNA_LIBRARY", str(build / "liblamna.so"))
-        yield
-
-
 @pytest.fixture(scope="module")
-def pipeline():
+def pipeline(shared_library):
     with Pipeline("sample", device="cpu") as opened:
         yield opened
 
 
 @pytest.fixture(scope="module")
 def talker(tmp_path_factory):
-    import language
-
-    model = language.seeded_model()
-    model.lm_head.weight[600:] = 0  # it never ends its turn
-    return language.write_model(tmp_path_factory.mktemp("model"), model, "qwen2", "<|im_start|>")
+    return write_chat_model(tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture
