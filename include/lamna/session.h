@@ -54,6 +54,7 @@ typedef struct {
     // A card to compile for, in place of the one inferred: "gfx1100", "sm_86", "rdna3-7900-linux".
     // With `dump` it need not be present, and jobs then end in LAMNA_NOT_RUN. See docs/devices.md.
     const char *target;
+    bool driver_counts; // the limit is on all that this process has on a GPU, by the driver's count
 } lamna_session_options;
 
 typedef struct lamna_session lamna_session;

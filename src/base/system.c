@@ -32,6 +32,10 @@ lamna_stamp lamna_local_time(void) {
     return stamp;
 }
 
+unsigned lamna_process_id(void) {
+    return (unsigned)getpid();
+}
+
 uint64_t lamna_random(void) {
     uint64_t bits;
     if (getentropy(&bits, sizeof bits) == 0) return bits;

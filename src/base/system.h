@@ -15,6 +15,7 @@ typedef struct {
 
 lamna_stamp lamna_local_time(void);
 
+unsigned lamna_process_id(void);
 uint64_t lamna_random(void); // different in every process; not for secrets
 
 const char *lamna_environment(const char *name); // NULL when unset or empty

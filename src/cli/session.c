@@ -35,6 +35,7 @@ bool lamna_read_session_options(const lamna_arguments *arguments, const lamna_se
         .profile = lamna_argument(arguments, "--profile") != NULL,
         .notice = lamna_console_notice,
         .ondemand = lamna_settings_is(settings, LAMNA_SET_ONDEMAND, "true"),
+        .driver_counts = true,
     };
     if (lamna_settings_has(settings, LAMNA_SET_MEMORY_LIMIT) &&
         !read_size(settings->values[LAMNA_SET_MEMORY_LIMIT], &options.memory_limit, err))

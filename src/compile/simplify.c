@@ -35,6 +35,10 @@ void lamna_share_packs(lamna_rewrite *r) {
 // Siblings: matmuls of one input become one, over their stacked weights, and each reads its
 // columns. That makes Q, K and V one dispatch, and a UNet's time projections another.
 
+// Past three members, a family stops growing at this many weights. More would be no faster, and
+// streamed weights need two slots that each hold the largest dispatch's.
+enum { SMALL_FAMILY = 3, MOST_FAMILY_WEIGHTS = 32 << 20 };
+
 static bool can_merge(const lamna_graph *graph, const lamna_node *node) {
     return node->op == LAMNA_OP_MATMUL && lamna_is_stored(graph, node->operands[LAMNA_W]) &&
            lamna_is_stored(graph, node->operands[LAMNA_BIAS]);
@@ -61,8 +65,14 @@ static lamna_value merge(lamna_rewrite *r, lamna_value old, const lamna_node *no
     if (!can_merge(r->from, first) || r->readers[first->operands[LAMNA_X]] < 2) return 0;
 
     LAMNA_LIST(lamna_value) family = {0};
-    for (lamna_value other = old; other < r->from->nodes.count; other++)
-        if (is_sibling(r, first, other) && !LAMNA_PUSH(family, &r->to->error, other)) break;
+    int64_t weights = 0;
+    for (lamna_value other = old; other < r->from->nodes.count; other++) {
+        if (!is_sibling(r, first, other)) continue;
+        weights += lamna_dim(r->from, other, -1) * lamna_dim(r->from, first->operands[LAMNA_X], -1);
+        if ((family.count >= SMALL_FAMILY && weights > MOST_FAMILY_WEIGHTS) ||
+            !LAMNA_PUSH(family, &r->to->error, other))
+            break;
+    }
 
     if (family.count > 1) {
         lamna_value w = stack(r, family.items, family.count, LAMNA_W);

@@ -22,6 +22,7 @@ typedef struct {
     lamna_dtype precision; // its default
     bool is_emulated;      // a GPU in software, which is slower than the CPU back end
     bool is_absent;        // see device/absent.h
+    size_t idle_bytes; // a guess at what its driver takes for a process, where `used` cannot tell
 } lamna_device;
 
 // A program with its kernels chosen. Each back end's own struct begins with one of these.
@@ -45,6 +46,14 @@ typedef struct {
     lamna_fill *fill;
     void *context;
 } lamna_upload;
+
+// A copy to the device that needs no help from the host.
+typedef struct {
+    lamna_address to;
+    const void *from;
+    size_t bytes;
+    void *pin; // of the memory that `from` lies in
+} lamna_parcel;
 
 struct lamna_backend {
     const char *name;
@@ -94,6 +103,17 @@ struct lamna_backend {
     bool (*has_passed)(lamna_device *, void *fence);
     bool (*await)(lamna_device *, void *fence, lamna_error *);
     void (*unmark)(lamna_device *, void *fence);
+
+    // Optional: all the bytes that this process has on the device, by the driver's count; 0 where
+    // the driver does not tell. Any thread may call it at any time.
+    size_t (*used)(lamna_device *);
+    // Optional, all or none. `pin` allocates host memory and returns its handle, or NULL if the
+    // system refuses. A fetch's parcels set out when all earlier work has ended, and travel beside
+    // what is asked for after it. The next fetch, which may have none, makes later work wait for
+    // them.
+    void *(*pin)(lamna_device *, size_t bytes, void **memory);
+    void (*unpin)(lamna_device *, void *pin); // waits for earlier work
+    bool (*fetch)(lamna_device *, const lamna_parcel *parcels, size_t count, lamna_error *);
 
     // Optional: runs the whole program, and gives each dispatch's time by the device's own clock.
     bool (*time)(lamna_exec *, double *seconds, lamna_error *);

@@ -37,6 +37,13 @@ static bool is_cancelled(void *context) {
     return !lamna_may_go_on(&((const lamna_network *)context)->job->callbacks, NULL);
 }
 
+static void note_stream(void *context, size_t bytes) {
+    const lamna_network *network = context;
+    lamna_notify(network->job->base->session,
+                 "Memory is short, so %.0f MB of the weights of %s stream from the host.",
+                 (double)bytes / 1e6, network->recipe.name);
+}
+
 void lamna_network_describe_plain(lamna_network *network, lamna_job *job, const char *name,
                                   const void *config, size_t size,
                                   void (*build)(lamna_graph *graph, void *network)) {
@@ -71,6 +78,7 @@ void lamna_network_describe(lamna_network *network, lamna_job *job, lamna_part p
         .cancelled = is_cancelled,
         .changes = lamna_loras_change(job, part, NULL),
         .change = change_weight,
+        .streams = note_stream,
     };
 }
 

@@ -67,6 +67,7 @@ static bool start(lamna_session *session, const lamna_session_options *options, 
         .target = options->target,
         .most_plans = options->most_plans,
         .memory_limit = options->memory_limit,
+        .limit_is_total = options->driver_counts,
         .dump = lamna_text_given(options->dump) ? options->dump : NULL,
     };
     if (lamna_text_given(options->skip_passes) &&

@@ -26,6 +26,7 @@ typedef struct {
     size_t most_plan_bytes;  // of the plans' own memory; 0: 512 MiB
     size_t memory_limit;     // on all that it allocates on the device; 0: none
     const char *target;      // as for lamna_device_open_as()
+    bool limit_is_total;     // the limit also covers what a GPU's driver takes for this process
 } lamna_engine_options;
 
 bool lamna_engine_open(const lamna_engine_options *options, lamna_engine **out, lamna_error *err);
@@ -61,6 +62,10 @@ typedef struct {
     lamna_hash changes;
     bool (*change)(void *context, const char *name, lamna_type type, lamna_address address,
                    lamna_error *err);
+
+    // Optional: lets a routine that is placed in turn leave on the host the weights that a GPU has
+    // no room for. It hears their bytes when that first happens.
+    void (*streams)(void *context, size_t bytes);
 } lamna_weight_source;
 
 typedef struct {
@@ -98,7 +103,7 @@ bool lamna_engine_place(lamna_engine *engine, lamna_routine *const *routines, si
                         lamna_error *err);
 
 // The same for routines that do not fit together. Their ports get memory now, and each one's
-// weights take the place of all others whenever it is run.
+// weights take the place of all others whenever it is run. Those that still do not fit stream.
 bool lamna_engine_place_in_turn(lamna_engine *engine, lamna_routine *const *routines, size_t count,
                                 lamna_error *err);
 // Places one routine, in its turn if it was placed that way.

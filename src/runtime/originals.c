@@ -15,7 +15,7 @@ void lamna_originals_keep(lamna_engine *engine, lamna_originals *originals,
     lamna_device *device = engine->device;
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++) bytes += lamna_round_up(tensors[i].bytes, LAMNA_ALIGNMENT);
-    if (!count || !device->backend->is_gpu || engine->memory_limit ||
+    if (!count || !device->backend->is_gpu || engine->memory_limit || engine->streaming ||
         (device->target.largest_block && bytes > device->target.largest_block) ||
         device->backend->available(device) <
             bytes + SPARE * lamna_engine_count(engine).weight_bytes)

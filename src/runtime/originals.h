@@ -4,14 +4,14 @@
 #pragma once
 
 #include "base/table.h"
-#include "runtime/engine.h"
+#include "runtime/memory.h"
 
 // Starts as {0}.
 typedef struct {
     lamna_hash identity; // of the values that it holds
     lamna_table names;
     LAMNA_LIST(lamna_address) places;
-    LAMNA_LIST(struct lamna_block) blocks;
+    LAMNA_LIST(lamna_block) blocks;
 } lamna_originals;
 
 typedef struct {

@@ -4,20 +4,7 @@
 #include "base/table.h"
 #include "runtime/cache.h"
 #include "runtime/flight.h"
-
-typedef struct lamna_block {
-    lamna_address address;
-    size_t bytes;
-} lamna_block;
-
-// Memory that may be too much for one allocation: blocks of the target's largest size, and the
-// rest.
-typedef struct {
-    LAMNA_LIST(lamna_block) blocks;
-    size_t bytes;
-} lamna_arena;
-
-lamna_address lamna_arena_at(const lamna_arena *arena, size_t offset);
+#include "runtime/stream.h"
 
 // One network's packed weights.
 typedef struct lamna_store lamna_store;
@@ -37,7 +24,7 @@ struct lamna_flight {
 struct lamna_prepared {
     lamna_cached cached;
     char *name;
-    lamna_hash network;
+    lamna_hash network, key;
     lamna_plan *plan;
     lamna_exec *execs[LAMNA_STAGE_COUNT];
 
@@ -45,6 +32,7 @@ struct lamna_prepared {
     lamna_address *regions;
     lamna_block kept;
     lamna_store *store;
+    lamna_stream *stream; // where some of its weights stay on the host
     lamna_hash loaded;   // the source and the store's state that its weights were last checked with
     bool bound;          // whether the request and step programs know `regions`
     uint64_t arena_era;  // the arena that `regions` points into
@@ -59,7 +47,7 @@ struct lamna_routine {
     lamna_prepared *prepared;
     lamna_weight_source weights;
     lamna_state state;
-    bool in_turn;
+    bool in_turn, has_streamed;
 };
 
 struct lamna_engine {
@@ -68,12 +56,14 @@ struct lamna_engine {
     char *dump;
     unsigned skipped_passes;
     size_t memory_limit; // or 0
+    bool limit_is_total;
 
     lamna_lock job; // guards the device and the next fields
     lamna_arena arena;
     uint64_t arena_era; // counts the arena's moves
     lamna_store *stores;
-    lamna_hash turn; // the network whose weights last took the place of all others
+    lamna_hash turn; // the key of the plan whose weights last took the place of all others
+    lamna_prepared *streaming; // the one plan that has a stream; or NULL
     struct {
         double flops[LAMNA_DTYPE_COUNT], bytes; // a second; 0 until measured
     } ceilings;
@@ -92,12 +82,15 @@ static inline bool lamna_routine_is_placed(const lamna_routine *routine) {
            prepared->state == routine->state.address;
 }
 
-// Device memory, counted. When it runs short, idle plans and their weights give way.
-bool lamna_block_alloc(lamna_engine *engine, size_t bytes, lamna_block *out, lamna_error *err);
-void lamna_block_free(lamna_engine *engine, lamna_block *block);
+// A CPU's weights are in the host's memory already.
+static inline bool lamna_may_stream(const lamna_engine *engine, const lamna_weight_source *source) {
+    return source->streams && engine->device->backend->is_gpu;
+}
 
-bool lamna_arena_alloc(lamna_engine *engine, size_t bytes, lamna_arena *out, lamna_error *err);
-void lamna_arena_free(lamna_engine *engine, lamna_arena *arena);
+void lamna_engine_sweep(lamna_engine *engine); // destroys the plans that the cache has evicted
+// Destroys the least recently used idle plan. Returns false if there is none.
+bool lamna_engine_evict(lamna_engine *engine);
+void lamna_engine_end_stream(lamna_engine *engine);
 
 // Lets go of the dropped flights that have ended, and so of their plans.
 void lamna_flights_land(lamna_engine *engine);
@@ -108,7 +101,7 @@ bool lamna_store_load(lamna_routine *routine, lamna_error *err);
 // Frees what the stores keep only for speed. Returns whether there was any.
 bool lamna_stores_shrink(lamna_engine *engine);
 void lamna_store_leave(lamna_engine *engine, lamna_store *store); // accepts NULL
-// Frees all packed weights. Each plan loads its own again when it is next placed.
+// Frees all packed weights on the device. Each plan loads its own again when it is next placed.
 void lamna_stores_empty(lamna_engine *engine);
 
 // Changes the counters under their lock.

@@ -83,6 +83,9 @@ bool lamna_routine_run(lamna_routine *routine, lamna_stage stage, lamna_error *e
     if (routine->in_turn && !lamna_routine_take_turn(routine, err)) return false;
     if (!check_placed(routine, err)) return false;
     lamna_exec *exec = routine->prepared->execs[stage];
-    return !exec || exec->device->backend->run(exec, 0, exec->program->count, err) ||
+    lamna_stream *stream = routine->prepared->stream;
+    return !exec ||
+           (stream ? lamna_stream_run(stream, exec, err)
+                   : exec->device->backend->run(exec, 0, exec->program->count, err)) ||
            lamna_fail_within(err, "%s", routine->prepared->name);
 }

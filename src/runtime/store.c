@@ -3,9 +3,13 @@
 // A packed region is named by the hash of the graph that makes it, so plans of every size find the
 // same bytes. Its stamp says which values went in. A load runs only the dispatches that lead to a
 // region whose stamp is out of date, and rewrites it in place.
+//
+// The regions that a plan streams are made in their slot, a segment at a time, and carried to the
+// host. There they outlast the turns of other networks.
 #include "base/blocks.h"
 #include "base/mapping.h"
 #include "base/system.h"
+#include "device/host.h"
 #include "runtime/originals.h"
 #include "runtime/private.h"
 
@@ -13,18 +17,25 @@
 enum { BATCH_BYTES = 512 << 20 };
 
 typedef struct {
-    lamna_address address;
+    lamna_block place; // a part of one of the shelf's blocks
     lamna_hash stamp;
 } entry;
+
+// The regions in one memory.
+typedef struct {
+    lamna_table names;
+    LAMNA_LIST(entry) entries;
+    LAMNA_LIST(lamna_block) blocks;
+} shelf;
+
+enum { ON_DEVICE, ON_HOST, SHELVES };
 
 struct lamna_store {
     lamna_store *next;
     lamna_hash network;
     size_t users;
     int64_t writes; // counts the loads that changed it
-    lamna_table names;
-    LAMNA_LIST(entry) entries;
-    LAMNA_LIST(lamna_block) blocks;
+    shelf shelves[SHELVES];
     lamna_originals originals;
 };
 
@@ -48,16 +59,21 @@ bool lamna_stores_shrink(lamna_engine *engine) {
     return any;
 }
 
-static void empty(lamna_engine *engine, lamna_store *store) {
-    for (size_t i = 0; i < store->blocks.count; i++) {
-        LAMNA_TALLY(engine, weight_bytes -= store->blocks.items[i].bytes);
-        lamna_block_free(engine, &store->blocks.items[i]);
+static void clear(lamna_engine *engine, shelf *s) {
+    for (lamna_block *block = s->blocks.items; block < s->blocks.items + s->blocks.count; block++) {
+        LAMNA_TALLY(engine, weight_bytes -= block->is_on_host ? 0 : block->bytes);
+        lamna_block_free(engine, block);
     }
+    lamna_table_release(&s->names);
+    lamna_free(s->entries.items);
+    lamna_free(s->blocks.items);
+    *s = (shelf){0};
+}
+
+static void empty(lamna_engine *engine, lamna_store *store) {
+    clear(engine, &store->shelves[ON_DEVICE]);
     lamna_originals_drop(engine, &store->originals);
-    lamna_table_release(&store->names);
-    lamna_free(store->entries.items);
-    lamna_free(store->blocks.items);
-    *store = (lamna_store){store->next, store->network, store->users, store->writes + 1};
+    store->writes++;
 }
 
 void lamna_stores_empty(lamna_engine *engine) {
@@ -70,13 +86,17 @@ void lamna_store_leave(lamna_engine *engine, lamna_store *store) {
     while (*link != store) link = &(*link)->next;
     *link = store->next;
     empty(engine, store);
+    clear(engine, &store->shelves[ON_HOST]);
     lamna_free(store);
 }
 
 typedef struct {
     lamna_hash stamp; // of what the region should hold
-    size_t entry;     // of a packed region
-    bool wanted;      // it must be written, because it is stale or feeds one that is
+    int shelf;        // of a packed region
+    size_t entry;     // on that shelf
+    size_t round;     // that makes it: 0, or for a visitor one more than its segment
+    bool stale;
+    bool wanted; // this round must write it, because it is stale or feeds one that is
 } region_state;
 
 typedef struct {
@@ -134,60 +154,96 @@ static bool find_and_stamp(loading *l, lamna_error *err) {
     return true;
 }
 
-// One block for as many of the missing regions, from `first` on, as the device allows.
-static bool add_block(loading *l, size_t first, lamna_block *block, lamna_error *err) {
-    lamna_store *store = l->prepared->store;
+static bool belongs(const loading *l, size_t region, int which) {
+    return is_packed(l, region) && l->regions[region].shelf == which;
+}
+
+static entry *entry_of(const loading *l, size_t region) {
+    const region_state *state = &l->regions[region];
+    return &l->prepared->store->shelves[state->shelf].entries.items[state->entry];
+}
+
+// One block for as many of the shelf's missing regions, from `first` on, as the device allows.
+static bool add_block(loading *l, int which, size_t first, lamna_block *block, lamna_error *err) {
+    shelf *s = &l->prepared->store->shelves[which];
     const lamna_region *regions = l->plan->regions.items;
     const size_t largest = l->engine->device->target.largest_block;
     size_t bytes = 0, found;
     for (size_t i = first; i < l->plan->regions.count; i++) {
-        if (!is_packed(l, i) || lamna_table_find(&store->names, regions[i].hash, &found)) continue;
+        if (!belongs(l, i, which) || lamna_table_find(&s->names, regions[i].hash, &found)) continue;
         if (largest && bytes + lamna_region_span(&regions[i]) > largest) break;
         bytes += lamna_region_span(&regions[i]);
     }
-    if (!lamna_block_alloc(l->engine, bytes, block, err)) return false;
-    if (!LAMNA_PUSH(store->blocks, err, *block)) {
+    if (!(which == ON_HOST ? lamna_block_alloc_on_host : lamna_block_alloc)(l->engine, bytes, block,
+                                                                            err))
+        return false;
+    if (!LAMNA_PUSH(s->blocks, err, *block)) {
         lamna_block_free(l->engine, block);
         return false;
     }
-    LAMNA_TALLY(l->engine, weight_bytes += bytes);
+    LAMNA_TALLY(l->engine, weight_bytes += which == ON_HOST ? 0 : bytes);
     return true;
 }
 
-// Finds each packed region in the store, or adds it.
-static bool make_room(loading *l, lamna_error *err) {
-    lamna_store *store = l->prepared->store;
+// Finds each of the shelf's regions on it, or adds it.
+static bool make_room(loading *l, int which, lamna_error *err) {
+    shelf *s = &l->prepared->store->shelves[which];
     lamna_block left = {0}; // of the newest block
     for (size_t i = 1; i < l->plan->regions.count; i++) {
         const lamna_region *region = &l->plan->regions.items[i];
-        size_t found = store->entries.count;
-        if (!is_packed(l, i)) continue;
-        if (!lamna_table_find(&store->names, region->hash, &found)) {
-            if ((left.bytes < lamna_region_span(region) && !add_block(l, i, &left, err)) ||
-                !LAMNA_PUSH(store->entries, err, (entry){left.address}) ||
-                !lamna_table_put(&store->names, region->hash, found, err))
+        const size_t span = lamna_region_span(region);
+        size_t found = s->entries.count;
+        if (!belongs(l, i, which)) continue;
+        if (!lamna_table_find(&s->names, region->hash, &found)) {
+            if ((left.bytes < span && !add_block(l, which, i, &left, err)) ||
+                !LAMNA_PUSH(s->entries, err,
+                            (entry){{left.address, span, left.is_on_host, left.pin}}) ||
+                !lamna_table_put(&s->names, region->hash, found, err))
                 return false;
-            left = (lamna_block){left.address + lamna_region_span(region),
-                                 left.bytes - lamna_region_span(region)};
+            left.address += span, left.bytes -= span;
         }
         l->regions[i].entry = found;
-        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a name is never without its entry.
-        l->prepared->regions[i] = store->entries.items[found].address;
+        // NOLINTBEGIN(clang-analyzer-core.NullDereference): a name is never without its entry.
+        if (which == ON_HOST)
+            l->prepared->stream->homes[i] = entry_of(l, i)->place;
+        else
+            l->prepared->regions[i] = entry_of(l, i)->place.address;
+        // NOLINTEND(clang-analyzer-core.NullDereference)
     }
     return true;
 }
 
-// Marks what must be written, and returns whether anything must. A stale region loses its stamp
-// now, so that a load which fails halfway leaves nothing that looks whole.
-static bool choose(loading *l) {
+static void seat_visitors(loading *l) {
+    const lamna_stream *stream = l->prepared->stream;
+    for (size_t i = 0; stream && i < stream->cut.segments.count; i++) {
+        const lamna_segment *segment = &stream->cut.segments.items[i];
+        for (size_t v = segment->first_visitor; v < segment->end_visitor; v++) {
+            const lamna_visitor *visitor = &stream->cut.visitors.items[v];
+            l->regions[visitor->region].shelf = ON_HOST;
+            l->regions[visitor->region].round = i + 1;
+            l->prepared->regions[visitor->region] = lamna_stream_seat(stream, i, visitor);
+        }
+    }
+}
+
+// Returns whether any is. A stale region loses its stamp now, so that a load which fails halfway
+// leaves nothing that looks whole.
+static bool find_stale(loading *l) {
     bool any = false;
     for (size_t i = 1; i < l->plan->regions.count; i++) {
         if (!is_packed(l, i)) continue;
-        lamna_hash *held = &l->prepared->store->entries.items[l->regions[i].entry].stamp;
-        l->regions[i].wanted = !lamna_hash_equal(*held, l->regions[i].stamp);
-        if (l->regions[i].wanted) *held = (lamna_hash){0};
-        any |= l->regions[i].wanted;
+        lamna_hash *held = &entry_of(l, i)->stamp;
+        l->regions[i].stale = !lamna_hash_equal(*held, l->regions[i].stamp);
+        if (l->regions[i].stale) *held = (lamna_hash){0};
+        any |= l->regions[i].stale;
     }
+    return any;
+}
+
+// Marks what that round must write.
+static void choose(loading *l, size_t round) {
+    for (region_state *r = l->regions; r < l->regions + l->plan->regions.count; r++)
+        r->wanted = r->stale && r->round == round;
     for (size_t i = l->program->count; i-- > 0;) {
         const lamna_dispatch *dispatch = &l->program->dispatches[i];
         l->dispatches[i].done = !l->regions[dispatch->result.region].wanted;
@@ -195,7 +251,6 @@ static bool choose(loading *l) {
             if (!is_packed(l, dispatch->operands[j].region))
                 l->regions[dispatch->operands[j].region].wanted = true;
     }
-    return any;
 }
 
 static void read_numbers(const lamna_host_tensor *tensor, void *to, lamna_dtype dtype, size_t first,
@@ -304,16 +359,19 @@ static bool queue(loading *l, size_t index, lamna_error *err) {
     return LAMNA_PUSH(l->batch, err, upload) && (l->batch_bytes < BATCH_BYTES || flush(l, err));
 }
 
-static bool run_program(loading *l, lamna_error *err) {
-    lamna_exec *exec = l->prepared->execs[LAMNA_STAGE_LOAD];
-    const lamna_backend *backend = exec->device->backend;
-    const lamna_dispatch *dispatches = l->program->dispatches;
-
+static bool bind_program(loading *l, lamna_error *err) {
     if (!lamna_arena_alloc(l->engine, l->plan->loading_bytes, &l->scratch, err)) return false;
     for (size_t i = 1; i < l->plan->regions.count; i++)
         if (l->plan->regions.items[i].stage == LAMNA_STAGE_LOAD && !is_packed(l, i))
             l->prepared->regions[i] = lamna_arena_at(&l->scratch, l->plan->regions.items[i].offset);
-    if (!backend->bind(exec, l->prepared->regions, err)) return false;
+    return l->engine->device->backend->bind(l->prepared->execs[LAMNA_STAGE_LOAD],
+                                            l->prepared->regions, err);
+}
+
+static bool run_program(loading *l, lamna_error *err) {
+    lamna_exec *exec = l->prepared->execs[LAMNA_STAGE_LOAD];
+    const lamna_backend *backend = exec->device->backend;
+    const lamna_dispatch *dispatches = l->program->dispatches;
 
     // Most weights go straight to their place and wait for nothing, so they travel together.
     for (size_t i = 0; i < l->program->count; i++)
@@ -330,19 +388,39 @@ static bool run_program(loading *l, lamna_error *err) {
     return flush(l, err) && backend->wait(exec->device, 0, err);
 }
 
+// Stamps what the round has made, once the visitors among that are on the host.
+static bool shelve(loading *l, lamna_error *err) {
+    lamna_device *device = l->engine->device;
+    for (size_t i = 1; i < l->plan->regions.count; i++) {
+        if (!is_packed(l, i) || !l->regions[i].wanted) continue;
+        entry *e = entry_of(l, i);
+        if (e->place.is_on_host &&
+            !device->backend->read(device, lamna_host_pointer(e->place.address),
+                                   l->prepared->regions[i], e->place.bytes, err))
+            return false;
+        e->stamp = l->regions[i].stamp;
+    }
+    return true;
+}
+
 static bool refresh(loading *l, lamna_error *err) {
     lamna_store *store = l->prepared->store;
-    if (!find_and_stamp(l, err) || !make_room(l, err)) return false;
-    if (!choose(l)) return true;
+    const lamna_stream *stream = l->prepared->stream;
+    seat_visitors(l);
+    if (!find_and_stamp(l, err) || !make_room(l, ON_DEVICE, err) || !make_room(l, ON_HOST, err))
+        return false;
+    if (!find_stale(l)) return true;
 
     if (!lamna_hash_equal(store->originals.identity, l->source->identity))
         lamna_originals_drop(l->engine, &store->originals);
     store->originals.identity = l->source->identity;
     store->writes++;
     LAMNA_TALLY(l->engine, loads++);
-    if (!run_program(l, err)) return false;
-    for (size_t i = 1; i < l->plan->regions.count; i++)
-        if (is_packed(l, i)) store->entries.items[l->regions[i].entry].stamp = l->regions[i].stamp;
+    if (!bind_program(l, err)) return false;
+    for (size_t round = 0; round <= (stream ? stream->cut.segments.count : 0); round++) {
+        choose(l, round);
+        if (!run_program(l, err) || !shelve(l, err)) return false;
+    }
     return true;
 }
 
@@ -357,6 +435,8 @@ bool lamna_store_load(lamna_routine *routine, lamna_error *err) {
     if (!prepared->store) prepared->store = join(routine->engine, prepared->network, err);
     if (!prepared->store) return false;
     if (lamna_hash_equal(prepared->loaded, state_of(routine))) return true;
+    if (!routine->in_turn && !routine->engine->streaming)
+        clear(routine->engine, &prepared->store->shelves[ON_HOST]);
 
     const double start = lamna_seconds();
     const lamna_plan *plan = prepared->plan;

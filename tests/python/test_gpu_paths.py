@@ -80,6 +80,12 @@ def test_the_sample_on_lavapipe_in_small_blocks_of_memory(lavapipe):
     assert "in one piece" in refused.error
     assert psnr(drawn.pixels, wanted.pixels) > 45
 
+    limit = drawn.peak_bytes // 2
+    (streamed,) = lamna_draws([job | {"memory_limit": limit}], "vulkan", "fp16", env=env)
+    assert "weights of unet stream" in streamed.notices[-1]
+    assert streamed.peak_bytes <= limit
+    assert (streamed.pixels == drawn.pixels).all()
+
 
 def test_checking_a_device_reports_what_passed(lamna):
     only = ["--only", "conv 1x1", "--only=-bf16"]

@@ -1,10 +1,16 @@
-"""Jobs within a memory limit: one network at a time, and a tiled VAE."""
+"""Jobs within a memory limit: one network at a time, streamed weights, and a tiled VAE."""
+
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from diffusion import JOB, SMALL, diffusers_draws, lamna_draws, levels_apart, make_pipeline, save
 from editing import controlnet, edits, patch, photo, saved
+from test_gpu_paths import lavapipe  # noqa: F401
+from test_lora import as_kohya, train, written
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +38,63 @@ def test_networks_that_take_turns_give_the_same_bytes(tmp_path, device):
     assert np.array_equal(limited.pixels, together[0].pixels)
     assert limited.peak_bytes <= limit
     assert "one network at a time" in limited.notices[0]
+
+
+def streamed_megabytes(notices):
+    found = re.findall(r"(\d+) MB of the weights of unet stream", "\n".join(notices))
+    return sum(map(int, found))
+
+
+def assert_streaming_changes_nothing(folder, device, precision, **options):
+    pipeline = make_pipeline(SMALL["sd15"])
+    controlnet(pipeline, 1).save_pretrained(folder / "control")
+    _, tensors, _ = train(pipeline, layers=["to_k", "conv2"], text=None, r=4)
+    lora = written(folder / "lora.safetensors", as_kohya(tensors))
+    control = {"model": folder / "control", "image": saved(photo(64, 64), folder / "a.png")}
+    job = JOB | {"model": save(pipeline, folder / "model"), "steps": 2, "controls": [control]}
+    jobs = [job, job | {"loras": [[lora, 1, 1]]}, job]
+
+    whole = lamna_draws(jobs[:2], device, precision, **options)
+    limit = whole[0].peak_bytes * 45 // 100
+    jobs[0] = job | {"memory_limit": limit}
+    streamed = lamna_draws(jobs, device, precision, **options)
+    assert levels_apart(whole[0].pixels, whole[1].pixels) > 5
+    for ours, theirs in zip(streamed, [*whole, whole[0]], strict=True):
+        assert np.array_equal(ours.pixels, theirs.pixels)
+        assert ours.peak_bytes <= limit
+        assert streamed_megabytes(ours.notices) > 0
+
+
+@pytest.mark.long
+def test_streamed_weights_give_the_same_bytes_on_lavapipe(tmp_path, lavapipe):  # noqa: F811
+    env = lavapipe | {"LAMNA_VULKAN_LIMITS": "matrix=0,allocation=2000000"}
+    assert_streaming_changes_nothing(tmp_path, "vulkan", "fp32", env=env)
+
+
+@pytest.mark.gpu
+def test_streamed_weights_give_the_same_bytes(tmp_path, gpu):
+    assert_streaming_changes_nothing(tmp_path, gpu, "fp32")
+
+
+HOG = """
+import sys, torch
+held = torch.empty(torch.cuda.mem_get_info()[0] - 4 * 10**9, dtype=torch.uint8, device="cuda")
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.full
+def test_sdxl_streams_when_another_program_leaves_4_gb(gpu):
+    job = JOB | {"model": "seeded:sdxl", "width": 1024, "height": 1024}
+    (whole,) = lamna_draws([job], gpu, "fp16")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOG], **pipes) as hog:
+        assert hog.stdout.readline()
+        (squeezed,) = lamna_draws([job], gpu, "fp16")
+    assert np.array_equal(squeezed.pixels, whole.pixels)
+    assert streamed_megabytes(squeezed.notices) > 2000
 
 
 def test_a_vae_that_does_not_fit_is_tiled_as_diffusers_tiles_it(tmp_path, device):

@@ -42,6 +42,7 @@ typedef struct {
     F(cuDeviceGetCount, , int *)                                                                   \
     F(cuDeviceGet, , int *, int)                                                                   \
     F(cuDeviceGetName, , char *, int, int)                                                         \
+    F(cuDeviceGetPCIBusId, , char *, int, int)                                                     \
     F(cuDeviceGetAttribute, , int *, int, int)                                                     \
     F(cuDevicePrimaryCtxRetain, , void **, int)                                                    \
     F(cuDevicePrimaryCtxRelease, _v2, int)                                                         \

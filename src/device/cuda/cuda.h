@@ -21,6 +21,8 @@ typedef struct {
     void *cublas, *cudnn; // handles, made under the lock when first needed
 } lamna_cuda;
 
+size_t lamna_cuda_used(lamna_device *); // usage.c
+
 // driver.c
 extern const lamna_gpu_driver lamna_cuda_driver;
 

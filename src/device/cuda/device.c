@@ -4,6 +4,7 @@
 
 enum {
     ATTRIBUTE_PROCESSORS = 16,
+    ATTRIBUTE_THREADS = 39, // of a processor
     ATTRIBUTE_MAJOR = 75,
     ATTRIBUTE_MINOR = 76,
     ATTRIBUTE_SHARED_BYTES = 97,
@@ -99,6 +100,9 @@ static bool start(lamna_cuda *cuda, const lamna_card *named, lamna_error *err) {
                             (size_t)attribute(cuda->gpu.ordinal, ATTRIBUTE_SHARED_BYTES), total);
     if (named) lower(target, named);
     cuda->features = features_of(target->generation);
+    // A context has a stack of 1 KiB for each thread that the chip can hold, besides its code.
+    const int threads = target->processors * attribute(cuda->gpu.ordinal, ATTRIBUTE_THREADS);
+    cuda->gpu.base.idle_bytes = (size_t)threads * 1024 + (320 << 20);
     target->has_wgmma &= (cuda->features & LAMNA_CUDA_WGMMA) != 0;
     target->has_fp8 &= target->has_wgmma;
     find_libraries(cuda);
@@ -131,5 +135,5 @@ static bool dump(const lamna_target *target, const lamna_dispatch *dispatch, con
 }
 
 const lamna_backend lamna_cuda_backend = {
-    "cuda",       .probe = probe,   .open = open_device, .close = close_device,
-    .dump = dump, LAMNA_GPU_BACKEND};
+    "cuda",       .probe = probe,          .open = open_device, .close = close_device,
+    .dump = dump, .used = lamna_cuda_used, LAMNA_GPU_BACKEND};

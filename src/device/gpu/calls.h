@@ -32,6 +32,7 @@ enum {
     F(stream_create, cuStreamCreate, hipStreamCreateWithFlags, void **, unsigned)                  \
     F(stream_destroy, cuStreamDestroy_v2, hipStreamDestroy, void *)                                \
     F(stream_wait, cuStreamSynchronize, hipStreamSynchronize, void *)                              \
+    F(stream_follow, cuStreamWaitEvent, hipStreamWaitEvent, void *, void *, unsigned)              \
     F(capture_begin, cuStreamBeginCapture_v2, hipStreamBeginCapture, void *, int)                  \
     F(capture_end, cuStreamEndCapture, hipStreamEndCapture, void *, void **)                       \
     F(event_create, cuEventCreate, hipEventCreateWithFlags, void **, unsigned)                     \

@@ -54,6 +54,8 @@ bool lamna_gpu_start(lamna_gpu *gpu, lamna_error *err) {
         result = calls->event_create(&gpu->slot_emptied[i], LAMNA_GPU_EVENT_UNTIMED);
     for (size_t i = 0; !result && i < LAMNA_COUNT(gpu->run_ended); i++)
         result = calls->event_create(&gpu->run_ended[i], LAMNA_GPU_EVENT_UNTIMED);
+    if (!result) result = calls->stream_create(&gpu->fetch_stream, LAMNA_GPU_STREAM_NON_BLOCKING);
+    if (!result) result = calls->event_create(&gpu->handover, LAMNA_GPU_EVENT_UNTIMED);
     return lamna_gpu_check(gpu->driver, result, "opening the GPU", err);
 }
 
@@ -64,6 +66,8 @@ void lamna_gpu_stop(lamna_gpu *gpu) {
         if (gpu->slot_emptied[i]) (void)calls->event_destroy(gpu->slot_emptied[i]);
     for (size_t i = 0; i < LAMNA_COUNT(gpu->run_ended); i++)
         if (gpu->run_ended[i]) (void)calls->event_destroy(gpu->run_ended[i]);
+    if (gpu->handover) (void)calls->event_destroy(gpu->handover);
+    if (gpu->fetch_stream) (void)calls->stream_destroy(gpu->fetch_stream);
     if (gpu->slots) (void)calls->release_pinned(gpu->slots);
     if (gpu->counters) (void)calls->release(gpu->counters);
     if (gpu->stream) (void)calls->stream_destroy(gpu->stream);
@@ -89,6 +93,7 @@ void lamna_gpu_free(lamna_device *device, lamna_address address) {
     if (!address) return;
     const lamna_gpu *gpu = lamna_gpu_enter(device);
     (void)gpu->driver->calls->stream_wait(gpu->stream);
+    (void)gpu->driver->calls->stream_wait(gpu->fetch_stream);
     (void)gpu->driver->calls->release(address);
 }
 

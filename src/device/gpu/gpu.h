@@ -33,6 +33,7 @@ typedef struct {
     size_t next_slot;
     void *run_ended[2]; // events, taken in turn
     size_t runs;
+    void *fetch_stream, *handover; // the event by which either stream waits for the other
 
     lamna_lock lock; // guards the rest, which preparing threads share
     LAMNA_LIST(lamna_gpu_module *) modules;
@@ -123,6 +124,11 @@ bool lamna_gpu_read(lamna_device *, void *to, lamna_address from, size_t bytes, 
 bool lamna_gpu_copy(lamna_device *, lamna_address to, lamna_address from, size_t bytes,
                     lamna_error *);
 
+// fetch.c
+void *lamna_gpu_pin(lamna_device *, size_t bytes, void **memory);
+void lamna_gpu_unpin(lamna_device *, void *pin);
+bool lamna_gpu_fetch(lamna_device *, const lamna_parcel *parcels, size_t count, lamna_error *);
+
 // kernel.c
 
 // Needs no GPU. `code` starts as {0}.
@@ -170,4 +176,5 @@ const char *lamna_gpu_engine(lamna_exec *, size_t index);
     .bind = lamna_gpu_bind, .run = lamna_gpu_run, .discard = lamna_gpu_discard,                    \
     .wait = lamna_gpu_wait, .run_afresh = lamna_gpu_run_afresh, .mark = lamna_gpu_mark,            \
     .has_passed = lamna_gpu_has_passed, .await = lamna_gpu_await, .unmark = lamna_gpu_unmark,      \
+    .pin = lamna_gpu_pin, .unpin = lamna_gpu_unpin, .fetch = lamna_gpu_fetch,                      \
     .time = lamna_gpu_time, .engine = lamna_gpu_engine

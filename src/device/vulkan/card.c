@@ -94,6 +94,10 @@ static bool find_queue(lamna_vulkan_card *card) {
         if (!found || !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT)) card->queue_family = i;
         found = true;
     }
+    const VkQueueFlags work = VK_QUEUE_GRAPHICS_BIT | VK_QUEUE_COMPUTE_BIT | VK_QUEUE_TRANSFER_BIT;
+    card->copy_family = card->queue_family;
+    for (uint32_t i = count; i-- > 0;) // video queues can copy too, but come later
+        if ((families[i].queueFlags & work) == VK_QUEUE_TRANSFER_BIT) card->copy_family = i;
     return found;
 }
 
@@ -319,10 +323,13 @@ bool lamna_vulkan_create_device(const lamna_vulkan_card *card, VkDevice *out, la
     const VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                            .queueFamilyIndex = card->queue_family, .queueCount = 1,
                                            .pQueuePriorities = &(float){1}};
+    VkDeviceQueueCreateInfo queues[] = {queue, queue};
+    queues[1].queueFamilyIndex = card->copy_family;
     const VkDeviceCreateInfo about = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                       &wants,
-                                      .queueCreateInfoCount = 1,
-                                      .pQueueCreateInfos = &queue,
+                                      .queueCreateInfoCount =
+                                          card->copy_family == card->queue_family ? 1 : 2,
+                                      .pQueueCreateInfos = queues,
                                       .enabledExtensionCount = count,
                                       .ppEnabledExtensionNames = extensions};
     return lamna_vk_check(lamna_vk.CreateDevice(card->handle, &about, NULL, out), "opening the GPU",

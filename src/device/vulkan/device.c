@@ -16,6 +16,7 @@ static void close_device(lamna_device *device) {
     if (vk->device) {
         (void)lamna_vk.DeviceWaitIdle(vk->device);
         lamna_vulkan_close_memory(vk);
+        lamna_vulkan_close_fetcher(vk);
         lamna_vk.DestroyPipelineLayout(vk->device, vk->layout, NULL);
         lamna_vk.DestroyCommandPool(vk->device, vk->pool, NULL);
         lamna_vk.DestroySemaphore(vk->device, vk->timeline, NULL);
@@ -26,9 +27,6 @@ static void close_device(lamna_device *device) {
 }
 
 static VkResult start(lamna_vulkan *vk) {
-    const VkSemaphoreTypeCreateInfo counts = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
-                                              .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
-    const VkSemaphoreCreateInfo timeline = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &counts};
     const VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                           .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                           .queueFamilyIndex = vk->card.queue_family};
@@ -39,7 +37,7 @@ static VkResult start(lamna_vulkan *vk) {
                                                .pPushConstantRanges = &arguments};
 
     lamna_vk.GetDeviceQueue(vk->device, vk->card.queue_family, 0, &vk->queue);
-    VkResult result = lamna_vk.CreateSemaphore(vk->device, &timeline, NULL, &vk->timeline);
+    VkResult result = lamna_vulkan_create_timeline(vk, &vk->timeline);
     if (!result) result = lamna_vk.CreateCommandPool(vk->device, &pool, NULL, &vk->pool);
     if (!result) result = lamna_vk.CreatePipelineLayout(vk->device, &layout, NULL, &vk->layout);
 
@@ -55,7 +53,8 @@ static bool open_device(int index, const lamna_card *named, lamna_device **out, 
     if (!vk) return false;
     if (!lamna_vulkan_find_card(index, named, &vk->card, err) ||
         !lamna_vulkan_create_device(&vk->card, &vk->device, err) ||
-        !lamna_vk_check(start(vk), "opening the GPU", err) || !lamna_vulkan_open_memory(vk, err)) {
+        !lamna_vk_check(start(vk), "opening the GPU", err) || !lamna_vulkan_open_fetcher(vk, err) ||
+        !lamna_vulkan_open_memory(vk, err)) {
         close_device(&vk->base);
         return false;
     }
@@ -93,6 +92,10 @@ const lamna_backend lamna_vulkan_backend = {
     .discard = lamna_vulkan_discard,
     .dump = lamna_vulkan_dump,
     .wait = wait_for_runs,
+    .used = lamna_vulkan_used,
+    .pin = lamna_vulkan_pin,
+    .unpin = lamna_vulkan_unpin,
+    .fetch = lamna_vulkan_fetch,
     .time = lamna_vulkan_time,
     .engine = lamna_vulkan_engine,
 };

@@ -26,15 +26,28 @@ static int type_with(const lamna_vulkan *vk, uint32_t allowed, VkMemoryPropertyF
     return -1;
 }
 
+static uint32_t device_heap(const lamna_vulkan *vk, heaps *h) {
+    const int type = type_with(vk, ~0U, ON_DEVICE, h);
+    return h->all.memoryProperties.memoryTypes[LAMNA_MAX(type, 0)].heapIndex;
+}
+
 size_t lamna_vulkan_available(lamna_device *device) {
     const lamna_vulkan *vk = (lamna_vulkan *)device;
     heaps h;
-    const int type = LAMNA_MAX(type_with(vk, ~0U, ON_DEVICE, &h), 0);
-    const uint32_t heap = h.all.memoryProperties.memoryTypes[type].heapIndex;
+    const uint32_t heap = device_heap(vk, &h);
     const bool known = vk->card.reports_budget;
     size_t room = known ? h.budget.heapBudget[heap] : h.all.memoryProperties.memoryHeaps[heap].size;
     size_t used = known ? h.budget.heapUsage[heap] : vk->allocated;
     return room > used ? room - used : 0;
+}
+
+// A card without memory of its own counts what is pinned too, and lavapipe all of the machine's.
+size_t lamna_vulkan_used(lamna_device *device) {
+    const lamna_vulkan *vk = (lamna_vulkan *)device;
+    heaps h;
+    const uint32_t heap = device_heap(vk, &h);
+    const bool discrete = vk->card.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    return discrete ? h.budget.heapUsage[heap] : 0;
 }
 
 static void destroy(lamna_vulkan *vk, lamna_vulkan_buffer *buffer) {
@@ -65,10 +78,16 @@ static VkResult give_memory(lamna_vulkan *vk, lamna_vulkan_buffer *buffer,
 
 static bool create(lamna_vulkan *vk, size_t bytes, VkMemoryPropertyFlags where,
                    lamna_vulkan_buffer *buffer, lamna_error *err) {
+    const uint32_t families[] = {vk->card.queue_family, vk->card.copy_family};
     const VkBufferCreateInfo about = {
-        VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = LAMNA_MAX(bytes, 1),
+        VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+        .size = LAMNA_MAX(bytes, 1),
         .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT};
+                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT,
+        .sharingMode =
+            families[0] == families[1] ? VK_SHARING_MODE_EXCLUSIVE : VK_SHARING_MODE_CONCURRENT,
+        .queueFamilyIndexCount = LAMNA_COUNT(families),
+        .pQueueFamilyIndices = families};
     *buffer = (lamna_vulkan_buffer){.bytes = about.size};
     VkResult result = lamna_vk.CreateBuffer(vk->device, &about, NULL, &buffer->buffer);
     if (!result) result = give_memory(vk, buffer, where);
@@ -106,14 +125,34 @@ static lamna_vulkan_buffer *holder(const lamna_vulkan *vk, lamna_address address
     return NULL;
 }
 
+static void destroy_when_idle(lamna_vulkan *vk, lamna_vulkan_buffer *buffer) {
+    (void)lamna_vulkan_await(vk, vk->submitted, NULL);
+    (void)lamna_vulkan_await_fetch(vk, vk->fetcher.sent, NULL);
+    destroy(vk, buffer);
+}
+
 void lamna_vulkan_free(lamna_device *device, lamna_address address) {
     lamna_vulkan *vk = (lamna_vulkan *)device;
     lamna_vulkan_buffer *buffer = holder(vk, address, 0, NULL);
     if (!buffer) return;
-    (void)lamna_vulkan_await(vk, vk->submitted, NULL);
     vk->allocated -= buffer->bytes;
-    destroy(vk, buffer);
+    destroy_when_idle(vk, buffer);
     *buffer = vk->buffers.items[--vk->buffers.count];
+}
+
+void *lamna_vulkan_pin(lamna_device *device, size_t bytes, void **memory) {
+    lamna_vulkan_buffer *buffer = lamna_alloc(1, sizeof *buffer, NULL);
+    if (buffer && create((lamna_vulkan *)device, bytes, ON_HOST, buffer, NULL)) {
+        *memory = buffer->mapped;
+        return buffer;
+    }
+    lamna_free(buffer);
+    return NULL;
+}
+
+void lamna_vulkan_unpin(lamna_device *device, void *pin) {
+    destroy_when_idle((lamna_vulkan *)device, pin);
+    lamna_free(pin);
 }
 
 bool lamna_vulkan_open_memory(lamna_vulkan *vk, lamna_error *err) {
@@ -136,6 +175,16 @@ static void record_copy(VkCommandBuffer commands, const lamna_vulkan_buffer *tar
                         size_t bytes) {
     const VkBufferCopy span = {from - source->address, to - target->address, bytes};
     if (bytes) lamna_vk.CmdCopyBuffer(commands, source->buffer, target->buffer, 1, &span);
+}
+
+bool lamna_vulkan_record_parcel(lamna_vulkan *vk, VkCommandBuffer commands,
+                                const lamna_parcel *parcel, lamna_error *err) {
+    const lamna_vulkan_buffer *source = parcel->pin;
+    const lamna_vulkan_buffer *target = holder(vk, parcel->to, parcel->bytes, err);
+    const size_t offset = (size_t)((const char *)parcel->from - source->mapped);
+    if (target)
+        record_copy(commands, target, parcel->to, source, source->address + offset, parcel->bytes);
+    return target != NULL;
 }
 
 typedef struct {

@@ -32,15 +32,36 @@ bool lamna_vulkan_begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usag
     return true;
 }
 
+VkResult lamna_vulkan_create_timeline(lamna_vulkan *vk, VkSemaphore *out) {
+    const VkSemaphoreTypeCreateInfo counts = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                              .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+    const VkSemaphoreCreateInfo about = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &counts};
+    return lamna_vk.CreateSemaphore(vk->device, &about, NULL, out);
+}
+
+bool lamna_vulkan_submit_between(VkQueue queue, VkCommandBuffer commands, lamna_vulkan_moment start,
+                                 lamna_vulkan_moment end, lamna_error *err) {
+    const uint32_t waits = start.value > 0;
+    const VkPipelineStageFlags all = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+    const VkTimelineSemaphoreSubmitInfo values = {
+        VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, NULL, waits, &start.value, 1, &end.value};
+    const VkSubmitInfo about = {VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                                &values,
+                                waits,
+                                &start.timeline,
+                                &all,
+                                1,
+                                &commands,
+                                1,
+                                &end.timeline};
+    return lamna_vk_check(lamna_vk.QueueSubmit(queue, 1, &about, VK_NULL_HANDLE), running, err);
+}
+
 bool lamna_vulkan_submit(lamna_vulkan *vk, VkCommandBuffer commands, lamna_error *err) {
     const uint64_t number = vk->submitted + 1;
-    const VkTimelineSemaphoreSubmitInfo sets = {VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
-                                                .signalSemaphoreValueCount = 1,
-                                                .pSignalSemaphoreValues = &number};
-    const VkSubmitInfo about = {VK_STRUCTURE_TYPE_SUBMIT_INFO, &sets,
-                                .commandBufferCount = 1,       .pCommandBuffers = &commands,
-                                .signalSemaphoreCount = 1,     .pSignalSemaphores = &vk->timeline};
-    if (!lamna_vk_check(lamna_vk.QueueSubmit(vk->queue, 1, &about, VK_NULL_HANDLE), running, err))
+    const lamna_vulkan_moment fetched = {vk->fetcher.timeline, vk->fetcher.needed};
+    if (!lamna_vulkan_submit_between(vk->queue, commands, fetched,
+                                     (lamna_vulkan_moment){vk->timeline, number}, err))
         return false;
     vk->submitted = number;
     return true;

@@ -46,10 +46,10 @@ typedef struct {
     VkPhysicalDevice handle;
     VkPhysicalDeviceProperties properties;
     lamna_target target;
-    bool is_unknown; // to the table of targets
-    uint32_t queue_family;
-    uint32_t most_groups; // along one axis of a dispatch
-    bool sets_subgroup;   // kernels ask for target.subgroup lanes, in full subgroups
+    bool is_unknown;                    // to the table of targets
+    uint32_t queue_family, copy_family; // the same where the card has no queue for copies alone
+    uint32_t most_groups;               // along one axis of a dispatch
+    bool sets_subgroup;                 // kernels ask for target.subgroup lanes, in full subgroups
     bool reports_budget, reports_statistics, is_portability_subset;
     const char *slowed_by; // what the card's driver or our compiler lacks; or NULL
 } lamna_vulkan_card;
@@ -80,6 +80,15 @@ enum {
     LAMNA_VULKAN_OPERANDS = 14,          // that fit in the least room for push constants
 };
 
+// Fetches are numbered from 1, and each sets the timeline to its number when it ends.
+typedef struct {
+    VkQueue queue;
+    VkCommandPool pool;
+    VkCommandBuffer commands[32]; // taken in turn
+    VkSemaphore timeline;
+    uint64_t sent, needed; // the last fetch; and the last that submissions wait for
+} lamna_vulkan_fetcher;
+
 typedef struct {
     lamna_device base;
     lamna_vulkan_card card;
@@ -97,6 +106,7 @@ typedef struct {
         uint64_t submission;
     } one_offs[LAMNA_VULKAN_ONE_OFFS];
     size_t next_one_off;
+    lamna_vulkan_fetcher fetcher;
 
     LAMNA_LIST(lamna_vulkan_buffer) buffers;
     _Atomic size_t allocated;
@@ -107,10 +117,18 @@ typedef struct {
     _Atomic bool cache_grew;
 } lamna_vulkan;
 
+typedef struct {
+    VkSemaphore timeline;
+    uint64_t value;
+} lamna_vulkan_moment;
+
 // queue.c. Recorded commands start by waiting for all that was submitted before them.
 bool lamna_vulkan_begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage,
                         lamna_error *err);
 void lamna_vulkan_barrier(VkCommandBuffer commands); // between two kernels
+VkResult lamna_vulkan_create_timeline(lamna_vulkan *vk, VkSemaphore *out);
+bool lamna_vulkan_submit_between(VkQueue queue, VkCommandBuffer commands, lamna_vulkan_moment start,
+                                 lamna_vulkan_moment end, lamna_error *err);
 bool lamna_vulkan_submit(lamna_vulkan *vk, VkCommandBuffer commands, lamna_error *err);
 bool lamna_vulkan_await(lamna_vulkan *vk, uint64_t submission, lamna_error *err);
 // Commands that run once: record between the two.
@@ -129,6 +147,17 @@ bool lamna_vulkan_upload(lamna_device *, const lamna_upload *uploads, size_t cou
 bool lamna_vulkan_read(lamna_device *, void *to, lamna_address from, size_t bytes, lamna_error *);
 bool lamna_vulkan_copy(lamna_device *, lamna_address to, lamna_address from, size_t bytes,
                        lamna_error *);
+size_t lamna_vulkan_used(lamna_device *);
+void *lamna_vulkan_pin(lamna_device *, size_t bytes, void **memory);
+void lamna_vulkan_unpin(lamna_device *, void *pin);
+bool lamna_vulkan_record_parcel(lamna_vulkan *vk, VkCommandBuffer commands,
+                                const lamna_parcel *parcel, lamna_error *err);
+
+// fetch.c
+bool lamna_vulkan_open_fetcher(lamna_vulkan *vk, lamna_error *err);
+void lamna_vulkan_close_fetcher(lamna_vulkan *vk);
+bool lamna_vulkan_await_fetch(lamna_vulkan *vk, uint64_t fetch, lamna_error *err);
+bool lamna_vulkan_fetch(lamna_device *, const lamna_parcel *parcels, size_t count, lamna_error *);
 
 // pipeline.c: a printed kernel, compiled or found on disk. Any thread may call it.
 bool lamna_vulkan_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, const char *dump,
