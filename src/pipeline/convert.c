@@ -33,6 +33,7 @@ typedef struct {
     lamna_convert_options options;
     const format *format;
     const lamna_dtype *precision;
+    const char *from;
     lamna_checkpoint *checkpoint;
 } conversion;
 
@@ -140,13 +141,34 @@ static bool write_component(const conversion *c, lamna_part part, const char *to
     return ok;
 }
 
+// The x4 upscaler has a second scheduler. A single file holds none, and there it has the first's
+// betas.
+static bool write_low_res_scheduler(const conversion *c, json_t *index, const char *top,
+                                    lamna_error *err) {
+    const lamna_component *parts = c->checkpoint->parts;
+    if (!json_is_integer(json_object_get(parts[LAMNA_PART_UNET].config, "num_class_embeds")))
+        return true;
+    json_t *own = NULL;
+    char *folder = lamna_format(err, "%s/low_res_scheduler", top);
+    bool ok = folder && lamna_folder_create(folder, err) &&
+              lamna_json_read_in(c->from, "low_res_scheduler/scheduler_config.json", &own, err) &&
+              lamna_json_write_in(folder, "scheduler_config.json",
+                                  own ? own : parts[LAMNA_PART_SCHEDULER].config, err) &&
+              lamna_json_set(index, "low_res_scheduler",
+                             json_pack("[ss]", "diffusers", "DDPMScheduler"), err);
+    json_decref(own);
+    lamna_free(folder);
+    return ok;
+}
+
 static bool write_folder(const conversion *c, const char *to, lamna_error *err) {
     const json_t *hints = c->checkpoint->hints;
     json_t *index = lamna_export_index(c->checkpoint, err);
     lamna_handle hold = {0};
     char *draft = index ? lamna_folder_draft(to, &hold, err) : NULL;
     bool ok =
-        draft && lamna_json_write_in(draft, "model_index.json", index, err) &&
+        draft && write_low_res_scheduler(c, index, draft, err) &&
+        lamna_json_write_in(draft, "model_index.json", index, err) &&
         (json_object_size(hints) == 0 || lamna_json_write_in(draft, "lamna.json", hints, err));
     for (lamna_part part = 0; ok && part < LAMNA_PART_COUNT; part++)
         if (c->checkpoint->parts[part].config) ok = write_component(c, part, draft, err);
@@ -207,7 +229,7 @@ static bool convert(conversion *c, const char *from, const char *to, lamna_error
 
 bool lamna_convert_weights(const char *from, const char *to, const lamna_convert_options *options,
                            lamna_error *err) {
-    conversion c = {0};
+    conversion c = {.from = from};
     int length = (int)strlen(to);
     while (length > 1 && to[length - 1] == '/') length--;
     char *path = lamna_format(err, "%.*s", length, to);

@@ -51,6 +51,7 @@ bool lamna_projects_linearly(const lamna_tensors *unet) {
 
 const char *lamna_architecture_guess(const lamna_tensors *unet) {
     int64_t width = lamna_context_width(unet);
+    if (lamna_tensors_find(unet, "class_embedding.weight")) return "x4-upscaler";
     if (lamna_tensors_find(unet, "add_embedding.linear_1.weight"))
         return width == 1280 ? "sdxl-refiner" : "sdxl";
     return width == 1024 || (width != 768 && lamna_projects_linearly(unet)) ? "sd21-base" : "sd15";

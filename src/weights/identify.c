@@ -65,7 +65,6 @@ static const struct {
     {"Stable Cascade", {"clip_txt_mapper.", "effnet_mapper."}},
     {"Playground 2.5", {"edm_mean"}},
     {"CosXL", {"edm_vpred."}},
-    {"Stable Diffusion x4 upscaler", {"diffusion_model.label_emb.weight"}},
     {"Stable unCLIP", {"noise_augmentor."}},
 };
 

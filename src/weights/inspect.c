@@ -71,7 +71,7 @@ static const char *family_of(const lamna_checkpoint *checkpoint) {
     if (json_is_true(json_object_get(checkpoint->index, "requires_aesthetics_score")))
         return "SDXL refiner";
     const char *guess = lamna_architecture_guess(parts[LAMNA_PART_UNET].tensors);
-    return lamna_after(guess, "sdxl") ? "SDXL" : lamna_after(guess, "sd2") ? "SD 2.x" : "SD 1.x";
+    return lamna_after(guess, "sdxl") ? "SDXL" : lamna_after(guess, "sd1") ? "SD 1.x" : "SD 2.x";
 }
 
 // A textual inversion's vectors are as wide as the text encoder, and XL's come in pairs.

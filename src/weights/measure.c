@@ -81,6 +81,14 @@ static void measure_depths(measure *m, int levels, int layers) {
     put(m, "mid_block_type", resnet ? json_string("UNetMidBlock2D") : json_null());
 }
 
+// The x4 upscaler attends to itself only at its last level. Shapes cannot tell, where a level is as
+// wide as the text.
+static void measure_upscaler(measure *m, int levels) {
+    put_dim(m, "num_class_embeds", "class_embedding.weight", 0);
+    json_t *cross_only = put(m, "only_cross_attention", json_array());
+    for (int i = 0; i < levels; i++) push(m, cross_only, json_boolean(i < levels - 1));
+}
+
 static void measure_unet(measure *m) {
     const lamna_tensors *unet = m->tensors;
     int levels = lamna_tensors_run(unet, "down_blocks.", ".resnets.0.conv1.weight");
@@ -102,6 +110,7 @@ static void measure_unet(measure *m) {
     put_dim(m, "projection_class_embeddings_input_dim", "add_embedding.linear_1.weight", 1);
     put_dim(m, "time_cond_proj_dim", "time_embedding.cond_proj.weight", 1);
     measure_depths(m, levels, layers);
+    if (lamna_tensors_find(unet, "class_embedding.weight")) measure_upscaler(m, levels);
 }
 
 static void measure_vae(measure *m) {

@@ -63,6 +63,7 @@ static leaf unet_top[] = {
     {"time_embed.2.", "time_embedding.linear_2."},
     {"label_emb.0.0.", "add_embedding.linear_1."},
     {"label_emb.0.2.", "add_embedding.linear_2."},
+    {"label_emb.weight", "class_embedding.weight"},
     {"middle_block.1.", "mid_block.attentions.0."},
     {"out.0.", "conv_norm_out."},
     {"out.2.", "conv_out."},

@@ -46,6 +46,7 @@ from diffusion import (
     networks_of,
     seeded,
 )
+from editing import photo, saved
 
 pytestmark = pytest.mark.slow
 
@@ -190,6 +191,42 @@ def test_sharks_folders(model, lamna, tmp_path, family):
     for folder in ("scheduler", "tokenizer", "tokenizer_2"):
         shutil.rmtree(bare / folder, ignore_errors=True)
     assert_all_draw(m.picture, [theirs, tmp_path / "ours", bare])
+
+
+def test_the_x4_upscaler_in_a_single_file(lamna, tmp_path):
+    unet = {"in_channels": 7, "num_class_embeds": 400, "only_cross_attention": [True, False]}
+    unet |= {"attention_head_dim": 8, "down_block_types": [CROSS_DOWN] * 2}
+    unet |= {"up_block_types": [CROSS_UP] * 2}
+    betas = {"beta_schedule": "scaled_linear", "beta_start": 0.0001, "beta_end": 0.02}
+    vae = autoencoder([32, 32, 64], scaling_factor=0.08333)
+    parts = make_pipeline(FAMILIES["sd21"].but(unet=unet, vae=vae)).components
+    parts["scheduler"] = diffusers.DDIMScheduler.from_config(parts["scheduler"].config, **betas)
+    pipeline = diffusers.StableDiffusionUpscalePipeline(
+        **{name: part for name, part in parts.items() if part is not None},
+        low_res_scheduler=diffusers.DDPMScheduler(**betas),
+    )
+    pipeline.save_pretrained(tmp_path / "folder")
+    lamna("convert", tmp_path / "folder", tmp_path / "a.safetensors")
+    original = safetensors.torch.load_file(tmp_path / "a.safetensors")
+    theirs = converters.convert_ldm_unet_checkpoint(dict(original), pipeline.unet.config)
+    assert_same(theirs, pipeline.unet.state_dict())
+
+    del original["v_pred"]  # the published file has no marks, and no configs
+    last = "cond_stage_model.model.transformer.resblocks."
+    original |= prefixed(last + "2.", below(last + "0.", original))
+    lamna(
+        "convert", write_torch({"state_dict": original}, tmp_path / "a.ckpt"), f"{tmp_path}/back/"
+    )
+    small = photo(20, 12)
+    job = {"init": saved(small, tmp_path / "small.png"), "width": 80, "height": 48}
+    pictures = draw(*(job | {"model": tmp_path / name} for name in ["folder", "a.ckpt", "back"]))
+    assert np.array_equal(pictures[0], pictures[1])
+    assert np.array_equal(pictures[0], pictures[2])
+    (theirs,) = diffusers.DiffusionPipeline.from_pretrained(tmp_path / "back")(
+        JOB["prompt"], small, JOB["steps"], JOB["guidance"], 20, JOB["negative"],
+        generator=torch.Generator().manual_seed(JOB["seed"]),
+    ).images  # fmt: skip
+    assert levels_apart(pictures[1][0], np.asarray(theirs)) <= 1
 
 
 def test_every_way_of_saving_a_folder(model, tmp_path):

@@ -128,6 +128,17 @@ def test_no_tensor_is_missing_left_over_or_misplaced(published, tool, tmp_path, 
     )
 
 
+def test_the_x4_upscalers_configs_are_found_from_its_shapes(published, tool, tmp_path):
+    configs = published_configs(published, "x4-upscaler")
+    tensors = {
+        f"{part}.{name}": torch.zeros(()).expand(shape)
+        for part, config in configs.items()
+        for name, shape in shapes_of(part, config).items()
+    }
+    ours = json.loads(tool("list_checkpoint", write_torch(tensors, tmp_path / "a.ckpt")).stdout)
+    assert_configs_agree(ours, configs)
+
+
 @pytest.mark.parametrize(("spread", "prediction"), [(0.03, "epsilon"), (0.15, "v")])
 def test_a_2x_file_shows_its_prediction_in_a_bias(published, lamna, tmp_path, spread, prediction):
     tensors = filled(published, LAYOUTS["2.1"][1])
@@ -155,7 +166,8 @@ def test_what_is_not_a_whole_checkpoint_is_recognised(published, lamna, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("family", "name"), [("sd15", "v1-5"), ("sd21", "2-1"), ("sdxl", "xl-base-1.0")]
+    ("family", "name"),
+    [("sd15", "v1-5"), ("sd21", "2-1"), ("sdxl", "xl-base-1.0"), ("x4-upscaler", "x4-upscaler")],
 )
 def test_seeded_models_have_the_published_configs(published, tool, family, name):
     ours = json.loads(tool("list_checkpoint", f"seeded:{family}").stdout)
