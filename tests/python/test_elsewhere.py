@@ -145,8 +145,10 @@ def test_pip_installs_from_git(url, engine_only, wanted, tmp_path):
         do(*check, cwd=tmp_path)
 
 
-def test_arm_passes_the_op_table_and_draws(root, lamna, release, tmp_path):
-    system, build = tmp_path / "system", tmp_path / "build"
+@pytest.fixture(scope="module")
+def arm(root, release, tmp_path_factory):
+    """Runs a program of the aarch64 build under qemu."""
+    system, build = tmp_path_factory.mktemp("system"), tmp_path_factory.mktemp("build")
     wants = ",".join(packages(root, "engine", "program"))
     do("mmdebstrap", "--variant=extract", "--arch=arm64", f"--include={wants}", release, system)
     for link in system.rglob("*.so*"):
@@ -157,11 +159,23 @@ def test_arm_passes_the_op_table_and_draws(root, lamna, release, tmp_path):
     cross = ["--toolchain", root / "cmake/aarch64.cmake", f"-DCMAKE_SYSROOT={system}"]
     do("cmake", "-S", root, "-B", build, "-G", "Ninja", *cross)
     do("cmake", "--build", build, "-j", os.cpu_count(), "--target", "lamna-installed", "test_ops")
-    qemu = ["qemu-aarch64", "-L", system]
-    assert "[       OK ] cpu" in do(*qemu, build / "tests/test_ops", "cpu")
+    yield lambda program, *words: do("qemu-aarch64", "-L", system, build / program, *words)
+    shutil.rmtree(system)
 
+
+def test_arm_draws_the_same_picture(lamna, arm, tmp_path):
     small = [*DRAW, "--size", "64x64", "--steps", 2]
     lamna(*small, "-o", tmp_path / "here.png")
-    do(*qemu, build / "lamna", *small, "-o", tmp_path / "arm.png")
+    arm("lamna", *small, "-o", tmp_path / "arm.png")
     assert abs(pixels(tmp_path / "arm.png") - pixels(tmp_path / "here.png")).max() <= 1
-    shutil.rmtree(system)
+
+
+# Each is a part of the table, and takes minutes.
+@pytest.mark.parametrize(
+    "ops", ["conv", "matmul -conv", "attention -matmul -conv", "-attention -matmul -conv"]
+)
+@pytest.mark.parametrize("kinds", ["bf16", "f16 -bf16", "-f16"])
+def test_arm_passes_the_op_table(arm, kinds, ops):
+    said = arm("tests/test_ops", "cpu", *kinds.split(), *ops.split())
+    print(said)
+    assert "[       OK ] cpu" in said
