@@ -130,7 +130,8 @@ endfunction()
 if(LAMNA_PROGRAM)
   pkg_check_modules(LAMNA_PROGRAM_NEEDS REQUIRED IMPORTED_TARGET
     sqlite3
-    libmicrohttpd)
+    libmicrohttpd
+    libnats)
 
   add_library(lamna_studio STATIC)
   lamna_add_folders(lamna_studio studio)
@@ -146,7 +147,7 @@ if(LAMNA_PROGRAM)
 
   lamna_program(lamna-cli)
   target_link_libraries(lamna-cli PRIVATE op_table)
-  lamna_add_folders(lamna-cli server cli)
+  lamna_add_folders(lamna-cli cluster server cli)
   file(GLOB page CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
   foreach(file IN LISTS page)
     cmake_path(GET file FILENAME name)

@@ -22,6 +22,7 @@ engine_packages=(
 program_packages=(
     libcmocka-dev
     libmicrohttpd-dev
+    libnats-dev
 )
 build_packages=("${tool_packages[@]}" "${engine_packages[@]}" "${program_packages[@]}")
 deb_packages=(dpkg-dev file)

@@ -36,6 +36,14 @@ prepare_lavapipe() (
     install_packages libvulkan1 mesa-vulkan-drivers vulkan-validationlayers
 )
 
+# Unpacked rather than installed where that works, since its package starts a service.
+prepare_nats() (
+    PATH=$PATH:/usr/sbin:$venv/nats/usr/sbin have nats-server && return
+    mkdir -p "$venv/nats" && cd "$venv/nats" && uses_apt &&
+        quietly apt-get download nats-server && dpkg-deb --extract nats-server*.deb . && return
+    install_packages nats-server
+)
+
 # build_tests FOLDER [CMAKE_OPTION...]
 build_tests() (
     lock "$1"
@@ -97,6 +105,7 @@ check_threads() (
 test_python() {
     install_packages "${test_packages[@]}"
     prepare_lavapipe
+    prepare_nats
     stage pytest env LAMNA_BUILD="$build" LAMNA_LAVAPIPE="$venv/lavapipe" \
         "$venv/bin/python" -m pytest "$@"
 }

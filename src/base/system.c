@@ -36,6 +36,12 @@ unsigned lamna_process_id(void) {
     return (unsigned)getpid();
 }
 
+lamna_host lamna_host_name(void) {
+    lamna_host host = {""};
+    (void)gethostname(host.text, sizeof host.text - 1);
+    return host;
+}
+
 uint64_t lamna_random(void) {
     uint64_t bits;
     if (getentropy(&bits, sizeof bits) == 0) return bits;

@@ -16,6 +16,13 @@ typedef struct {
 lamna_stamp lamna_local_time(void);
 
 unsigned lamna_process_id(void);
+
+typedef struct {
+    char text[256];
+} lamna_host;
+
+lamna_host lamna_host_name(void);
+
 uint64_t lamna_random(void); // different in every process; not for secrets
 
 const char *lamna_environment(const char *name); // NULL when unset or empty

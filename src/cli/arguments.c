@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { LONGEST_FLAG = 40 };
 
@@ -124,4 +125,17 @@ const char *lamna_argument(const lamna_arguments *arguments, const char *flag) {
     size_t count;
     const char *const *values = lamna_argument_list(arguments, flag, &count);
     return values ? values[count - 1] : NULL;
+}
+
+bool lamna_argument_number(const lamna_arguments *arguments, const char *flag, int least, int most,
+                           int *out, lamna_error *err) {
+    const char *text = lamna_argument(arguments, flag);
+    if (!text) return true;
+    char *end;
+    long number = strtol(text, &end, 10);
+    if (end == text || *end || number < least || number > most)
+        return lamna_fail(err, LAMNA_INVALID, "%s: \"%s\" is not a whole number from %d to %d",
+                          flag, text, least, most);
+    *out = (int)number;
+    return true;
 }

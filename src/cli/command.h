@@ -41,9 +41,9 @@ struct lamna_command {
 };
 
 extern const lamna_command lamna_generate_command, lamna_chat_command, lamna_upscale_command,
-    lamna_serve_command, lamna_devices_command, lamna_pull_command, lamna_convert_command,
-    lamna_inspect_command, lamna_bench_command, lamna_help_command, lamna_version_command,
-    lamna_complete_command;
+    lamna_serve_command, lamna_worker_command, lamna_devices_command, lamna_pull_command,
+    lamna_convert_command, lamna_inspect_command, lamna_bench_command, lamna_help_command,
+    lamna_version_command, lamna_complete_command;
 
 const lamna_command *lamna_command_at(size_t index); // NULL past the last
 const lamna_command *lamna_command_find(const char *name, lamna_error *err);
@@ -53,6 +53,9 @@ bool lamna_arguments_parse(const lamna_command *command, char **words, lamna_arg
                            lamna_error *err);
 void lamna_arguments_release(lamna_arguments *arguments);
 const char *lamna_argument(const lamna_arguments *arguments, const char *flag); // NULL if not given
+// Leaves `*out` as it is where the flag is not given.
+bool lamna_argument_number(const lamna_arguments *arguments, const char *flag, int least, int most,
+                           int *out, lamna_error *err);
 // Every value of a flag that may be repeated.
 const char *const *lamna_argument_list(const lamna_arguments *arguments, const char *flag,
                                        size_t *count);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "base/terminal.h"
+#include "base/thread.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -43,9 +44,12 @@ void lamna_console_write(FILE *stream, const char *text) {
 
 // Messages quote files and pictures from anywhere, whose text must not steer the terminal.
 static void put_line(const char *text) {
+    static lamna_lock lock = LAMNA_LOCK_INIT;
+    lamna_lock_enter(&lock);
     lamna_console_clear();
     lamna_console_write(stderr, text);
     fputc('\n', stderr);
+    lamna_lock_leave(&lock);
 }
 
 void lamna_console_say(const char *format, ...) {
@@ -54,6 +58,11 @@ void lamna_console_say(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    put_line(text);
+}
+
+void lamna_console_tell(void *unused, const char *text) {
+    (void)unused;
     put_line(text);
 }
 

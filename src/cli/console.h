@@ -12,6 +12,8 @@ extern const lamna_callbacks lamna_console_callbacks;
 
 // Says a thing once, however often it is asked to. It has the type of the library's callbacks.
 void lamna_console_notice(void *unused, const char *text);
+// Says it each time, and from any thread.
+void lamna_console_tell(void *unused, const char *text);
 LAMNA_PRINTF(1) void lamna_console_say(const char *format, ...);
 // Writes "?" for each character that would steer a terminal.
 void lamna_console_write(FILE *stream, const char *text);

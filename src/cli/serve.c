@@ -3,6 +3,7 @@
 #include "base/system.h"
 #include "base/terminal.h"
 #include "cli/console.h"
+#include "cli/nats.h"
 #include "server/server.h"
 #include "studio/library.h"
 
@@ -11,20 +12,6 @@
 
 static const char *first_of(const char *a, const char *b, const char *c) {
     return a ? a : b ? b : c;
-}
-
-// Leaves `*out` as it is where the flag is not given.
-static bool read_number(const lamna_arguments *arguments, const char *flag, int least, int most,
-                        int *out, lamna_error *err) {
-    const char *text = lamna_argument(arguments, flag);
-    if (!text) return true;
-    char *end;
-    long number = strtol(text, &end, 10);
-    if (end == text || *end || number < least || number > most)
-        return lamna_fail(err, LAMNA_INVALID, "%s: \"%s\" is not a whole number from %d to %d",
-                          flag, text, least, most);
-    *out = (int)number;
-    return true;
 }
 
 // Each worker has a thread of its own.
@@ -51,17 +38,22 @@ static bool read_options(const lamna_arguments *a, lamna_server_options *o, lamn
         .queue_limit = 128,
         .kept_models = 2,
         .most_side = 2048,
+        .lease = 15,
     };
     if (o->api_key && !*o->api_key)
         return lamna_fail(err, LAMNA_INVALID, "--api-key is empty; give a key");
     if (!lamna_read_session_options(a, &a->settings, &o->session, err)) return false;
     o->session.notice = on_notice;
-    return read_number(a, "--port", 0, UINT16_MAX, &o->port, err) &&
-           read_number(a, "--queue", 1, 10000, &o->queue_limit, err) &&
-           read_number(a, "--keep-models", 1, LAMNA_MOST_RESIDENTS, &o->kept_models, err) &&
-           read_number(a, "--max-side", 64, 16384, &o->most_side, err) &&
-           read_number(a, "--deadline", 1, INT32_MAX, &o->deadline, err) &&
-           read_number(a, "--watchdog", 1, INT32_MAX, &o->patience, err);
+    if (!lamna_read_link_options(a, &o->nats, err)) return false;
+    o->nats.say = lamna_console_tell;
+    return lamna_argument_number(a, "--port", 0, UINT16_MAX, &o->port, err) &&
+           lamna_argument_number(a, "--queue", 1, 10000, &o->queue_limit, err) &&
+           lamna_argument_number(a, "--keep-models", 1, LAMNA_MOST_RESIDENTS, &o->kept_models,
+                                 err) &&
+           lamna_argument_number(a, "--max-side", 64, 16384, &o->most_side, err) &&
+           lamna_argument_number(a, "--deadline", 1, INT32_MAX, &o->deadline, err) &&
+           lamna_argument_number(a, "--lease", 1, 3600, &o->lease, err) &&
+           lamna_argument_number(a, "--watchdog", 1, INT32_MAX, &o->patience, err);
 }
 
 // `names` then holds the path, or the hub id, for as long as the server needs it.
@@ -79,7 +71,7 @@ static void serve_until_told(lamna_server *server) {
     bool is_v6 = strchr(host, ':') != NULL;
     printf("http://%s%s%s:%d/\n", is_v6 ? "[" : "", host, is_v6 ? "]" : "", server->listener.port);
     fflush(stdout);
-    for (; !lamna_interruption(); lamna_sleep(0.05)) lamna_crew_watch(&server->crew);
+    while (!lamna_interruption() && lamna_server_watch(server)) lamna_sleep(0.05);
 
     lamna_queue_close(&server->queue);
     lamna_lock_enter(&server->queue.lock);
@@ -104,6 +96,7 @@ static bool run(const lamna_arguments *arguments, lamna_error *err) {
         if (!server.crew.workers[i]->is_spare)
             lamna_console_say("Lamna on %s, saving in %s. Ctrl-C stops it.",
                               server.crew.workers[i]->name, server.output);
+    if (ok && options.nats.urls) lamna_console_say("Pictures are left to the workers on NATS.");
     ok = ok && lamna_server_start(&server, &lamna_console_callbacks, err);
     if (ok) serve_until_told(&server);
 
@@ -139,6 +132,9 @@ const lamna_command lamna_serve_command = {
             {"--deadline", "SECONDS", "stop any job that runs for longer"},
             {"--watchdog", "SECONDS", "fail /health when a device is silent for so long"},
             {"--warm", "SIZES", "prepare the model at these, such as 512x512,1024x1024"},
+            {"--nats", "URL", "leave pictures to each `lamna worker` on this NATS server"},
+            {"--lease", "SECONDS", "a worker's silence before its job goes to another; 15"},
+            LAMNA_NATS_OPTIONS,
         },
     .run = run,
 };

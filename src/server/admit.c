@@ -156,11 +156,17 @@ double lamna_picture_count(const lamna_settings *settings) {
            lamna_settings_number(settings, LAMNA_SET_BATCH_SIZE, 1);
 }
 
-static bool check_setting(const lamna_server *server, const lamna_settings *settings,
-                          lamna_setting_id id, lamna_error *err) {
+// No worker of a cluster has been heard yet while the jobs of an earlier run are restored.
+static bool has_device(lamna_server *server, const char *device) {
+    if (!server->dispatch.queue) return lamna_crew_find(&server->crew, device);
+    return !server->dispatch.reports || lamna_roster_has(&server->dispatch.roster, device);
+}
+
+static bool check_setting(lamna_server *server, const lamna_settings *settings, lamna_setting_id id,
+                          lamna_error *err) {
     const lamna_setting *s = &lamna_setting_table[id];
     if (!lamna_settings_has(settings, id)) return true;
-    if (id == LAMNA_SET_DEVICE && !lamna_crew_find(&server->crew, settings->values[id]))
+    if (id == LAMNA_SET_DEVICE && !has_device(server, settings->values[id]))
         return lamna_fail(err, LAMNA_UNSUPPORTED,
                           "this server does not use %s; leave it out, or list it in --device",
                           settings->values[id]);
@@ -182,7 +188,7 @@ static bool check_enlargement(const lamna_settings *settings, lamna_error *err) 
 }
 
 bool lamna_admit(void *context, lamna_settings *settings, lamna_error *err) {
-    const lamna_server *server = context;
+    lamna_server *server = context;
     // Saved settings name these, but the server's own take their place.
     settings->values[LAMNA_SET_LORA_FOLDER] = settings->values[LAMNA_SET_EMBEDDINGS] = NULL;
     settings->values[LAMNA_SET_TARGET] = NULL;

@@ -114,7 +114,6 @@ bool lamna_call_hint(lamna_call *call, const lamna_control *control, lamna_buffe
 json_t *lamna_open_defaults(lamna_server *server, const char *path); // NULL unless it is open
 
 // json.c
-json_t *lamna_json_any_text(const char *text); // whatever its bytes; null for NULL
 json_t *lamna_json_settings(const lamna_settings *settings);
 json_t *lamna_json_defaults(const lamna_model *model);
 json_t *lamna_json_error(const lamna_error *error); // {"message", "type"}

@@ -2,20 +2,9 @@
 #include "server/call.h"
 
 #include "base/text.h"
-#include "base/unicode.h"
 
 #include <openssl/evp.h>
 #include <stdlib.h>
-
-json_t *lamna_json_any_text(const char *text) {
-    json_t *value = text ? json_string(text) : json_null();
-    if (value) return value;
-    lamna_buffer wide = {0};
-    lamna_append_latin1(&wide, text);
-    value = json_string(wide.data);
-    lamna_buffer_release(&wide);
-    return value;
-}
 
 // A seed is a string, because JavaScript would round it.
 static json_t *setting_value(lamna_setting_type type, const char *value) {

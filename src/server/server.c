@@ -195,12 +195,28 @@ static bool open_crew(lamna_server *server, lamna_error *err) {
     server->crew = (lamna_crew){&server->queue,
                                 {o->session, (size_t)o->kept_models, o->most_side, o->deadline},
                                 o->patience,
-                                o->only_chats_here};
+                                o->nats.urls != NULL};
     server->crew.options.session.notice = on_notice;
     server->crew.options.session.context = server;
     server->queue.finished = on_finished;
     server->queue.context = server;
     return lamna_crew_open(&server->crew, err);
+}
+
+static void on_news(void *context, const char *text) {
+    lamna_server *server = context;
+    const lamna_link_options *owner = &server->options.nats;
+    lamna_log_say(&server->log, "%s", text);
+    if (owner->say) owner->say(owner->context, text);
+}
+
+static bool open_dispatch(lamna_server *server, lamna_error *err) {
+    const lamna_server_options *o = &server->options;
+    lamna_link_options nats = o->nats;
+    nats.say = on_news;
+    nats.context = server;
+    server->dispatch = (lamna_dispatch){&server->queue, o->lease, o->deadline, o->most_side};
+    return lamna_dispatch_open(&server->dispatch, &nats, err);
 }
 
 bool lamna_server_open(lamna_server *server, const lamna_server_options *options,
@@ -224,7 +240,7 @@ bool lamna_server_open(lamna_server *server, const lamna_server_options *options
         return lamna_fail(err, LAMNA_INVALID, "%s names a picture; give a folder", options->output);
     server->has_queue = true;
     return lamna_queue_open(&server->queue, server->output, (size_t)options->queue_limit, err) &&
-           open_crew(server, err);
+           open_crew(server, err) && (!options->nats.urls || open_dispatch(server, err));
 }
 
 static bool warm(lamna_server *server, const char *size, const lamna_callbacks *callbacks,
@@ -239,7 +255,7 @@ static bool warm(lamna_server *server, const char *size, const lamna_callbacks *
 
 // A model that the owner named is opened now, so that a wrong name stops the server from starting.
 static bool warm_up(lamna_server *server, const lamna_callbacks *callbacks, lamna_error *err) {
-    if (server->options.only_chats_here) return true;
+    if (server->options.nats.urls) return true;
     if (server->options.model && !warm(server, "", callbacks, err)) return false;
     for (const char *list = server->options.warm; list && *(list += strspn(list, ", "));) {
         char size[32];
@@ -273,7 +289,13 @@ bool lamna_server_start(lamna_server *server, const lamna_callbacks *callbacks, 
     // clang-format on
     if (!server->daemon) return lamna_fail(err, LAMNA_INTERNAL, "libmicrohttpd did not start");
     server->listener.descriptor = -1; // the daemon's now
-    return lamna_crew_start(&server->crew, err);
+    return lamna_crew_start(&server->crew, err) &&
+           (!server->dispatch.queue || lamna_dispatch_start(&server->dispatch, err));
+}
+
+bool lamna_server_watch(lamna_server *server) {
+    lamna_crew_watch(&server->crew);
+    return !server->dispatch.queue || lamna_link_check(&server->dispatch.link, NULL);
 }
 
 static void let_answers_out(lamna_server *server) {
@@ -286,13 +308,15 @@ static void let_answers_out(lamna_server *server) {
 
 bool lamna_server_stop(lamna_server *server, lamna_error *err) {
     if (!server->crew.queue) return true;
-    const bool ok = lamna_crew_stop(&server->crew, err);
+    const bool ok = lamna_crew_stop(&server->crew, err) &&
+                    (!server->dispatch.queue || lamna_dispatch_stop(&server->dispatch, err));
     let_answers_out(server);
     return ok;
 }
 
 void lamna_server_close(lamna_server *server) {
     if (server->daemon) MHD_stop_daemon(server->daemon);
+    lamna_dispatch_close(&server->dispatch);
     lamna_crew_close(&server->crew);
     if (server->options.host) lamna_desk_release(&server->desk);
     lamna_downloads_release(&server->downloads);

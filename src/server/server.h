@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/socket.h"
+#include "cluster/dispatch.h"
 #include "server/desk.h"
 #include "studio/downloads.h"
 #include "studio/gallery.h"
@@ -19,10 +20,11 @@ typedef struct {
     const char *output;
     const char *model, *chat_model; // the defaults; NULL is the first in the folder
     int queue_limit, kept_models, most_side;
-    int deadline;         // seconds; 0 is none
-    int patience;         // seconds after which a silent device is hung; 0 suits the device
-    const char *warm;     // sizes, such as "512x512"
-    bool only_chats_here; // pictures are left to others who take from the queue
+    int deadline;            // seconds; 0 is none
+    int patience;            // seconds after which a silent device is hung; 0 suits the device
+    const char *warm;        // sizes, such as "512x512"
+    lamna_link_options nats; // with URLs, pictures are left to a cluster's workers
+    int lease;               // seconds; see lamna_dispatch
     lamna_session_options session; // its device may be a list; see lamna_crew
 } lamna_server_options;
 
@@ -38,6 +40,7 @@ typedef struct {
     bool has_queue;
     lamna_crew crew;
     lamna_desk desk;
+    lamna_dispatch dispatch; // has a queue only where there is NATS
     struct MHD_Daemon *daemon;
 
     // The queue's lock guards these.
@@ -49,6 +52,8 @@ typedef struct {
 bool lamna_server_open(lamna_server *server, const lamna_server_options *options, lamna_error *err);
 // `callbacks` watch the default model as it opens.
 bool lamna_server_start(lamna_server *server, const lamna_callbacks *callbacks, lamna_error *err);
+// Call it every so often. Returns false once the server cannot go on; stopping it says why.
+bool lamna_server_watch(lamna_server *server);
 // Takes no more jobs, finishes those that it has, and lets their clients hear of it. Where a device
 // is lost or hung it fails, and the server cannot be closed: end the program.
 bool lamna_server_stop(lamna_server *server, lamna_error *err);

@@ -152,6 +152,27 @@ static json_t *describe_device(lamna_server *server, lamna_worker *worker) {
     return device;
 }
 
+// A cluster's workers draw every picture, so they stand in the place of this machine's devices.
+static void describe_workers(lamna_roster *roster, json_t *devices, json_t *precision) {
+    json_t *workers = lamna_roster_list(roster), *w;
+    size_t i;
+    json_array_clear(devices);
+    json_array_foreach(workers, i, w) {
+        const char *name = lamna_key_text(w, "name");
+        if (i == 0) json_string_set(precision, lamna_key_text(w, "precision"));
+        // clang-format off
+        json_array_append_new(devices, json_pack("{ss ss++ ss ss sI sO}",
+            "uri", name,
+            "name", name, ": ", lamna_key_text(w, "device"),
+            "state", json_is_true(json_object_get(w, "busy")) ? "busy" : "idle",
+            "precision", lamna_key_text(w, "precision"),
+            "memory_bytes", (json_int_t)lamna_key_count(w, "memory_bytes"),
+            "models", json_object_get(w, "models")));
+        // clang-format on
+    }
+    json_decref(workers);
+}
+
 static json_t *holdings(lamna_server *server, lamna_held held) {
     json_t *entries = lamna_catalogue(server, held), *entry;
     size_t i;
@@ -168,13 +189,18 @@ static bool studio(lamna_call *call, lamna_error *err) {
     json_t *schedulers = json_array(), *devices = json_array();
     for (size_t i = 0; i < server->crew.count; i++)
         json_array_append_new(devices, describe_device(server, server->crew.workers[i]));
+    const json_t *first = json_array_get(devices, 0);
+    json_t *name = server->dispatch.queue ? json_string("Workers on NATS")
+                                          : json_incref(json_object_get(first, "name"));
+    json_t *precision = json_incref(json_object_get(first, "precision"));
+    if (server->dispatch.queue) describe_workers(&server->dispatch.roster, devices, precision);
     for (size_t i = 0; lamna_scheduler_at(i); i++)
         json_array_append_new(schedulers, json_string(lamna_scheduler_at(i)->name));
     // clang-format off
-    return lamna_answer_json(call, json_pack("{ss sO sO so so so so so so so so so so so}",
+    return lamna_answer_json(call, json_pack("{ss so so so so so so so so so so so so so}",
         "version", lamna_version(),
-        "device", json_object_get(json_array_get(devices, 0), "name"),
-        "precision", json_object_get(json_array_get(devices, 0), "precision"),
+        "device", name,
+        "precision", precision,
         "devices", devices,
         "output", lamna_json_any_text(server->output),
         "settings", setting_schemas(server),

@@ -28,6 +28,7 @@ typedef enum {
     LAMNA_HELD_CONTROLNETS,
     LAMNA_HELD_EMBEDDINGS,
     LAMNA_HELD_SCRIPTS, // and, by their names, those that are built in
+    LAMNA_HELD_KINDS
 } lamna_held;
 
 // Visits the path of each file or folder of that kind, and then those that the studio downloaded:

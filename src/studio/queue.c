@@ -218,6 +218,11 @@ void lamna_queue_give_back(lamna_ticket *ticket) {
     requeue(ticket, true);
 }
 
+void lamna_queue_pause(lamna_ticket *ticket) {
+    ticket->references++;
+    requeue(ticket, false);
+}
+
 void lamna_queue_finish(lamna_ticket *ticket, const lamna_error *outcome) {
     lamna_queue *queue = ticket->queue;
     const bool is_lost = outcome->code == LAMNA_DEVICE_LOST;

@@ -123,4 +123,7 @@ lamna_ticket *lamna_queue_take(lamna_queue *queue,
 void lamna_queue_give_back(lamna_ticket *ticket);
 void lamna_queue_finish(lamna_ticket *ticket, const lamna_error *outcome);
 
+// Shows a running job as queued again, for a taker who keeps it and will begin it anew.
+void lamna_queue_pause(lamna_ticket *ticket);
+
 void lamna_queue_touch(lamna_ticket *ticket); // with the lock held, after a change

@@ -88,8 +88,10 @@ static bool is_cancelled(void *context) {
 
 static bool deliver(const shift *s, size_t number, const lamna_picture *picture,
                     lamna_settings *record, lamna_error *err) {
-    return lamna_settings_merge(record, &s->task->recorded, err) &&
-           lamna_courier_send(&s->runner->courier, s->observer, number, picture, record, err);
+    for (int id = 0; id < LAMNA_SETTING_COUNT; id++)
+        if (record->values[id] && s->task->recorded.values[id])
+            record->values[id] = s->task->recorded.values[id];
+    return lamna_courier_send(&s->runner->courier, s->observer, number, picture, record, err);
 }
 
 static void count_time(lamna_runner *runner, double began) {

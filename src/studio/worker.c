@@ -12,6 +12,10 @@ static bool is_cpu(const char *uri) {
     return lamna_after(uri, "cpu") || lamna_after(uri, "ref");
 }
 
+int lamna_usual_patience(const char *uri) {
+    return is_cpu(uri) ? CPU_PATIENCE : GPU_PATIENCE;
+}
+
 static lamna_worker *hire(lamna_crew *crew, const char *device, size_t size, lamna_error *err) {
     lamna_worker *worker =
         crew->count < LAMNA_MOST_WORKERS ? lamna_alloc(1, sizeof *worker, err) : NULL;
@@ -156,9 +160,7 @@ bool lamna_crew_start(lamna_crew *crew, lamna_error *err) {
 }
 
 static double patience_with(const lamna_worker *worker) {
-    return worker->crew->patience > 0 ? worker->crew->patience
-           : is_cpu(worker->uri)      ? CPU_PATIENCE
-                                      : GPU_PATIENCE;
+    return worker->crew->patience > 0 ? worker->crew->patience : lamna_usual_patience(worker->uri);
 }
 
 lamna_worker_state lamna_worker_state_of(const lamna_worker *worker) {

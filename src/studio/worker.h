@@ -42,6 +42,8 @@ struct lamna_crew {
     size_t count;
 };
 
+int lamna_usual_patience(const char *uri); // with that device, in seconds
+
 // Opens the devices. Stop the crew whether or not this succeeds.
 bool lamna_crew_open(lamna_crew *crew, lamna_error *err);
 // lamna_runner_warm() for all but the spare. Only before they start.

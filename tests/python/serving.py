@@ -73,8 +73,8 @@ class Server:
         return self.ask("/health", status=None)["jobs"]
 
 
-def eventually(check):
-    deadline = time.monotonic() + 120
+def eventually(check, seconds=120):
+    deadline = time.monotonic() + seconds
     while not check():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)

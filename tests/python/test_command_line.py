@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from safetensors.numpy import load_file, save_file
 
+from adapters import write_lora
 from stand_in_hub import Hub, Repository
 
 SMALL = ["--size", "64x64", "--steps", "2", "--device", "cpu"]
@@ -257,15 +257,7 @@ def test_names_are_found_in_a_models_folder(generate, sample, monkeypatch, place
 @pytest.fixture
 def ink(sample):
     """A LoRA for the sample's attention, as models/Lora/ink.safetensors."""
-    (unet,) = (sample / "unet").glob("*.safetensors")
-    generator, tensors = np.random.default_rng(0), {}
-    for name, weight in load_file(unet).items():
-        if name.endswith("to_v.weight"):
-            key = "lora_unet_" + name.removesuffix(".weight").replace(".", "_")
-            for part, shape in [("down", (2, weight.shape[1])), ("up", (weight.shape[0], 2))]:
-                tensors[f"{key}.lora_{part}.weight"] = generator.normal(0, 0.2, shape).astype("f")
-    Path("models/Lora").mkdir(parents=True)
-    save_file(tensors, "models/Lora/ink.safetensors")
+    write_lora(sample, Path("models/Lora/ink.safetensors"))
     return "models/Lora/ink.safetensors"
 
 
