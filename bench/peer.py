@@ -18,6 +18,7 @@ CLASSES = {"unet": UNet2DConditionModel, "vae": AutoencoderKL}
 PROMPT_TOKENS, POOLED_WIDTH, TIME_IDS = 77, 1280, 6
 
 Call = Callable[[], object]
+Inputs = tuple[tuple[torch.Tensor, ...], dict[str, Any]]
 
 
 def config_of(family: str, part: str) -> dict[str, Any]:
@@ -26,8 +27,8 @@ def config_of(family: str, part: str) -> dict[str, Any]:
 
 
 class Peer:
-    def __init__(self, device: str, runs: int, compile_too: bool) -> None:
-        self.device, self.runs, self.compile_too = torch.device(device), runs, compile_too
+    def __init__(self, device: str, runs: int, openvino_too: bool = False) -> None:
+        self.device, self.runs, self.openvino_too = torch.device(device), runs, openvino_too
         self.on_gpu = self.device.type == "cuda"
         self.models: dict[tuple[str, str], Any] = {}
         if self.on_gpu:
@@ -47,21 +48,50 @@ class Peer:
         if not self.on_gpu:
             # Either layout may win on a CPU.
             model.to(memory_format=torch.contiguous_format)
-            yield "eager", self._median(call)
+            yield "eager", self.median(call)
         model.to(memory_format=torch.channels_last)
-        yield "eager" if self.on_gpu else "channels-last", self._median(call)
+        yield "eager" if self.on_gpu else "channels-last", self.median(call)
         if self.on_gpu:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):
                 call()
-            yield "CUDA graph", self._median(graph.replay)
-        if self.compile_too:
-            if network.part == "unet":
-                model.fuse_qkv_projections()
-            torch.compiler.reset()
-            compiled = torch.compile(model, mode="reduce-overhead", dynamic=False)
-            yield "compiled", self._median(self.call(network, model, compiled))
-            del self.models[network.family, network.part]  # the next case starts unfused
+            yield "CUDA graph", self.median(graph.replay)
+        if self.openvino_too:
+            yield "OpenVINO", self.median(self._openvino(network, model))
+
+    def compiled(self, network: Network) -> Call:
+        model = self.model(network).to(memory_format=torch.channels_last)
+        if network.part == "unet":
+            model.fuse_qkv_projections()
+        compiled = torch.compile(model, mode="reduce-overhead", dynamic=False)
+        call = torch.no_grad()(self.call(network, model, compiled))
+        call()
+        torch.cuda.empty_cache()
+        return call
+
+    def _openvino(self, network: Network, model: Any) -> Call:
+        import openvino
+
+        tensors, keywords = self.inputs(network, model)
+
+        class Traced(torch.nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                self.model = model.to(memory_format=torch.contiguous_format)
+
+            def forward(self, *given: torch.Tensor) -> object:
+                return self.model(*given, **keywords)
+
+        traced = torch.jit.trace(Traced(), tensors, check_trace=False)
+        shapes = [list(tensor.shape) for tensor in tensors]
+        converted = openvino.convert_model(traced, example_input=tensors, input=shapes)
+        options = {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "PERFORMANCE_HINT": "LATENCY",
+        }
+        compiled = openvino.Core().compile_model(converted, "CPU", options)
+        return lambda: compiled([tensor.numpy() for tensor in tensors])
 
     def model(self, network: Network) -> Any:
         key = network.family, network.part
@@ -75,6 +105,10 @@ class Peer:
         return self.models[key]
 
     def call(self, network: Network, model: Any, forward: Callable[..., object]) -> Call:
+        tensors, keywords = self.inputs(network, model)
+        return lambda: forward(*tensors, **keywords)
+
+    def inputs(self, network: Network, model: Any) -> Inputs:
         dtype = next(model.parameters()).dtype
 
         def rows(*shape: int) -> torch.Tensor:
@@ -82,16 +116,16 @@ class Peer:
 
         latent = rows(4, network.side // 8, network.side // 8)
         if network.part == "vae":
-            return lambda: forward(latent)
+            return (latent,), {}
         timestep = torch.tensor(500.0, device=self.device)
         text = rows(PROMPT_TOKENS, model.config.cross_attention_dim)
         added = {
             "text_embeds": rows(POOLED_WIDTH),
             "time_ids": rows(TIME_IDS),
         }  # only SDXL reads it
-        return lambda: forward(latent, timestep, text, added_cond_kwargs=added, return_dict=False)
+        return (latent, timestep, text), {"added_cond_kwargs": added, "return_dict": False}
 
-    def _median(self, call: Call) -> float:
+    def median(self, call: Call) -> float:
         warm_ups = 3 if self.on_gpu else 1  # a compiled model records its graph in the second call
         seconds = []
         for _ in range(warm_ups + self.runs):

@@ -17,8 +17,11 @@ static lamna_value pad(lamna_rewrite *r, __attribute__((unused)) lamna_value old
     lamna_graph *g = r->to;
     const int unit = r->target->channel_unit;
     if (node->op != LAMNA_OP_CONV || node->attributes.doubles || !unit) return 0;
-    lamna_value x = padded(g, node->operands[LAMNA_X], 3, unit);
-    lamna_value w = padded(g, padded(g, node->operands[LAMNA_W], 3, unit), 0, unit);
+    // Hopper's copy engine takes far longer over pixels of one vector than over those of 128 bytes.
+    const bool few = r->target->has_wgmma && lamna_dim(g, node->operands[LAMNA_X], 3) <= unit;
+    const int depth = few ? 8 * unit : unit;
+    lamna_value x = padded(g, node->operands[LAMNA_X], 3, depth);
+    lamna_value w = padded(g, padded(g, node->operands[LAMNA_W], 3, depth), 0, unit);
     lamna_value bias = padded(g, node->operands[LAMNA_BIAS], 0, unit);
     lamna_value y = lamna_conv(g, x, w, bias, node->attributes.stride, node->attributes.pad);
     return lamna_slice(g, y, 3, 0, node->type.shape.dims[3]);

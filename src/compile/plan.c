@@ -92,7 +92,10 @@ void lamna_plan_print(const lamna_plan *plan, lamna_buffer *out) {
                 plan->arena_bytes, plan->kept_bytes, plan->packed_bytes, plan->loading_bytes);
     for (lamna_stage stage = 0; stage < LAMNA_STAGE_COUNT; stage++) {
         const lamna_program *program = &plan->programs[stage];
-        lamna_print(out, "\n%s: %zu dispatches\n", lamna_stage_name(stage), program->count);
+        double flops = 0;
+        for (size_t i = 0; i < program->count; i++) flops += program->dispatches[i].flops;
+        lamna_print(out, "\n%s: %zu dispatches, %.0f FLOP\n", lamna_stage_name(stage),
+                    program->count, flops);
         for (size_t i = 0; i < program->count; i++) {
             const lamna_dispatch *dispatch = &program->dispatches[i];
             lamna_print(out, "%5zu ", i);

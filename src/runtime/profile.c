@@ -41,18 +41,26 @@ static lamna_value scrambled(lamna_graph *g, const char *name, const yardstick *
     for (int64_t i = 0; ramp && i < y->side; i++) ramp[i] = (float)(i + name[0]) * 0.37F;
     lamna_value row = lamna_constant(g, (lamna_type){LAMNA_F32, LAMNA_SHAPE(1, y->side)}, ramp);
     lamna_value grid = lamna_mul(g, row, lamna_reshape(g, row, LAMNA_SHAPE(y->side, 1)));
-    return lamna_cast(g, lamna_unary(g, LAMNA_FN_SIN, grid), y->dtype);
+    return lamna_cast(g, lamna_unary(g, LAMNA_FN_SIN, grid),
+                      y->dtype == LAMNA_F8_E4M3 ? LAMNA_F16 : y->dtype);
 }
 
 static void build_yardstick(lamna_graph *g, void *context) {
     const yardstick *y = context;
     lamna_value gain = lamna_input(g, "gain", (lamna_type){LAMNA_F32}, LAMNA_STAGE_STEP);
-    lamna_value x = lamna_mul(g, scrambled(g, "x", y), gain);
-    lamna_value product = lamna_matmul(g, x, scrambled(g, "w", y), 0);
-    lamna_output(g, "product", product);
+    lamna_value x = lamna_mul(g, scrambled(g, "x", y), gain), w = scrambled(g, "w", y);
+    if ((g->fp8 = y->dtype == LAMNA_F8_E4M3)) { // which follows a norm, and is never the last
+        lamna_value gains = lamna_reshape(g, lamna_slice(g, w, 0, 0, 1), LAMNA_SHAPE(-1));
+        x = lamna_matmul(g, lamna_mul(g, lamna_layer_norm(g, x, 1), gains), w, 0);
+    }
+    lamna_output(g, "product", lamna_matmul(g, x, w, 0));
 
     lamna_type bulk = {LAMNA_F32, LAMNA_SHAPE(LAMNA_MIN(16 * y->side * y->side, 64 << 20))};
     lamna_output(g, "copy", lamna_copy(g, lamna_input(g, "bulk", bulk, LAMNA_STAGE_STEP)));
+}
+
+static lamna_dtype arithmetic_of(const lamna_dispatch *d) {
+    return lamna_op_is_contraction(d->op) ? d->operands[LAMNA_X].dtype : d->result.dtype;
 }
 
 static bool measure_ceilings(lamna_engine *engine, lamna_dtype dtype, lamna_error *err) {
@@ -70,18 +78,14 @@ static bool measure_ceilings(lamna_engine *engine, lamna_dtype dtype, lamna_erro
          i++) {
         const lamna_dispatch *d =
             &routine->prepared->plan->programs[LAMNA_STAGE_STEP].dispatches[i];
-        if (d->flops > 0) engine->ceilings.flops[dtype] = d->flops / seconds[i];
+        if (d->flops > 0 && arithmetic_of(d) == dtype)
+            engine->ceilings.flops[dtype] = d->flops / seconds[i];
         if (d->operand_count == 1) engine->ceilings.bytes = d->bytes / seconds[i];
     }
     bool ok = seconds != NULL;
     lamna_free(seconds);
     lamna_routine_release(routine);
     return ok;
-}
-
-static lamna_dtype arithmetic_of(const lamna_dispatch *dispatch) {
-    return (dispatch->op == LAMNA_OP_MATMUL ? &dispatch->operands[LAMNA_X] : &dispatch->result)
-        ->dtype;
 }
 
 // The table has a row for each kind of dispatch.

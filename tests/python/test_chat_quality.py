@@ -105,3 +105,12 @@ def test_20000_tokens_in_fixed_memory(tool, smollm2, tokens):
         assert found < 1.1 * wanted
     assert late["device_bytes"] == early["device_bytes"]
     assert late["heap_bytes"] < early["heap_bytes"] + 20000  # not a byte a token
+
+
+def test_fp8_bears_the_outliers_of_a_trained_model(tool, smollm2, tokens):
+    """On `ref`, which rounds as Hopper does, and takes a minute for each chunk."""
+    narrow, wide = (
+        in_lamna(tool, smollm2, tokens, 2, device="ref", precision=p) for p in ("fp8", "fp16")
+    )
+    assert narrow != wide
+    assert narrow < 1.05 * wide

@@ -44,7 +44,7 @@ def test_the_peer_runs_the_published_architectures(bench, case, millions, terafl
     from torch.utils.flop_counter import FlopCounterMode
 
     (network,) = bench("cases").CASES[case]
-    peer = bench("peer").Peer("meta", runs=1, compile_too=False)
+    peer = bench("peer").Peer("meta", runs=1)
     model = peer.model(network)
     with FlopCounterMode(display=False) as counter:
         peer.call(network, model, model)()
