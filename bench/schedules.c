@@ -76,7 +76,8 @@ static void fill_in(problem *p, bool conv) {
 // (...)".
 static void read_line(char *line) {
     char *conv = strstr(line, "conv f16 ["), *title = conv ? conv : strstr(line, "matmul f16 [");
-    if (!title || !strstr(title, "(wgmma") || !strchr(line, '%')) return;
+    if (!title || !strstr(title, "(wgmma") || strstr(title, "doubled") || !strchr(line, '%'))
+        return;
     problem *p = lamna_alloc(1, sizeof *p, &error);
     check(p && LAMNA_PUSH(problems, &error, p));
     p->runs = (int)strtol(strchr(line, '%') + 1, NULL, 10);

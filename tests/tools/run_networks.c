@@ -41,6 +41,7 @@ static void build(lamna_graph *g, void *context) {
     const network *n = context;
     lamna_dtype dtype = n->model->session->dtype;
     if (n->part == LAMNA_PART_UNET) {
+        g->fp8 = n->model->session->precision == LAMNA_PRECISION_FP8;
         const lamna_unet_inputs in = {
             input(g, n, "latent", dtype),       input(g, n, "timestep", LAMNA_F32),
             input(g, n, "context", dtype),      input(g, n, "pooled", dtype),

@@ -34,12 +34,33 @@ struct Shared {
     }
 };
 
+// Left alone, the warpgroups fall into step: all exponentiate at once, and then all multiply. So
+// they exponentiate in turn, round a ring of named barriers, and each lets the next start halfway.
+struct Turns {
+    int group, groups;
+
+    INLINE void await() const {
+        if (TILES > 1 && groups > 1) asm volatile("bar.sync %0, 256;" ::"r"(8 + group) : "memory");
+    }
+
+    // No sum is negative, but the test keeps the compiler from signalling before it has the sum.
+    INLINE void pass(int tile, float sum) const {
+        const bool wraps = group == groups - 1;
+        if (TILES > 1 && groups > 1 && (wraps ? tile + 1 < TILES : tile >= 0))
+            asm volatile("{ .reg .pred p; setp.geu.f32 p, %1, 0.0; @p bar.arrive %0, 256; }" ::"r"(
+                             8 + (wraps ? 0 : group + 1)),
+                         "f"(sum)
+                         : "memory");
+    }
+};
+
 // A running softmax for a thread's two rows: lane / 4 and 8 more.
 struct Softmax {
     float level[2] = {-infinity(), -infinity()}, total[2] = {}; // logits count in powers of two
 
     // A row's level rises only when a weight would pass 2^8, so that most tiles rescale nothing.
-    INLINE void take(float (&scores)[TILE / 2], float (&out)[DEPTH / 2], float scale) {
+    INLINE void take(float (&scores)[TILE / 2], float (&out)[DEPTH / 2], float scale, Turns turns,
+                     int tile) {
         float highest[2];
         UNROLL for (int half = 0; half < 2; half++) {
             float best[2] = {scores[half * 2], scores[half * 2 + 1]};
@@ -56,7 +77,10 @@ struct Softmax {
                 UNROLL for (int i = 0; i < DEPTH / 4; i++) out[i / 2 * 4 + half * 2 + i % 2] *=
                     fade;
             }
+        turns.await();
+        pin(scores);
         UNROLL for (int i = 0; i < TILE / 2; i++) {
+            if (i == TILE / 4) turns.pass(tile, total[0] + total[1]);
             scores[i] = exp2_fast(scores[i] * scale - level[i / 2 % 2]);
             total[i / 2 % 2] += scores[i];
         }
@@ -129,6 +153,8 @@ KERNEL(THREADS, 1)
 
     float out[DEPTH / 2] = {};
     Softmax softmax;
+    const Turns turns = {group, UNITS % GROUPS ? min(GROUPS, UNITS - first) : GROUPS};
+    turns.pass(-1, 0);
     Ring ring;
 #pragma unroll 1
     for (int tile = 0; tile < TILES; tile++, ring.advance()) {
@@ -156,7 +182,7 @@ KERNEL(THREADS, 1)
         if (KEYS % TILE && tile == TILES - 1)
             UNROLL for (int i = 0; i < TILE / 2; i++) if (i / 4 * 8 + lane % 4 * 2 + i % 2 >=
                                                           KEYS % TILE) scores[i] = -infinity();
-        softmax.take(scores, out, a.scale * LOG2_E);
+        softmax.take(scores, out, a.scale * LOG2_E, turns, tile);
 
         u32 weights[TILE / 16][4];
         UNROLL for (int i = 0; i < TILE / 4; i++) {
