@@ -59,7 +59,8 @@ static void on_progress(void *context, const lamna_progress *p) {
     shift *s = context;
     // Its share of a batch; decoding has the rest.
     const double denoising = lamna_is_enlargement(&s->task->settings) ? 0 : 0.9;
-    const double now = s->runner->heard = lamna_seconds();
+    const double now = lamna_seconds();
+    s->runner->heard = now;
     double part = p->total ? (double)p->done / (double)p->total : 0;
     if (p->phase >= LAMNA_PHASE_DENOISE && s->first_step == 0) s->first_step = s->previewed = now;
     part = p->phase == LAMNA_PHASE_DENOISE  ? denoising * part
@@ -80,7 +81,8 @@ static void on_progress(void *context, const lamna_progress *p) {
 
 static bool is_cancelled(void *context) {
     shift *s = context;
-    const double deadline = s->runner->options.deadline, now = s->runner->heard = lamna_seconds();
+    const double deadline = s->runner->options.deadline, now = lamna_seconds();
+    s->runner->heard = now;
     const lamna_wish wish = s->observer->wish(s->observer->context);
     s->wish = LAMNA_MAX(s->wish, wish);
     return s->wish != LAMNA_GO_ON || (deadline > 0 && now - s->began > deadline);
@@ -225,7 +227,7 @@ bool lamna_runner_run(lamna_runner *runner, const lamna_task *task, const lamna_
                       lamna_error *err) {
     shift s = {runner, task, observer, {sizeof s.callbacks, on_progress, is_cancelled, &s}};
     s.batch_count = 1;
-    s.began = runner->heard = lamna_seconds();
+    runner->heard = s.began = lamna_seconds();
     runner->observer = observer;
 
     lamna_residence *home = &runner->residence;
