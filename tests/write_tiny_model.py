@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 
 import diffusion as d
 
@@ -34,3 +35,8 @@ words += ["fo", "fox</w>", "<|startoftext|>", "<|endoftext|>"]
 (folder / "tokenizer/tokenizer.json").unlink()
 (folder / "tokenizer/vocab.json").write_text(json.dumps({w: i for i, w in enumerate(words)}))
 (folder / "tokenizer/merges.txt").write_text("#version: 0.2\nf o\nfo x</w>\n")
+
+layer = "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn2_to_v"
+factors = {"lora_down": torch.arange(16.0).reshape(2, 8) / 9, "lora_up": torch.eye(8, 2)}
+(folder / "lora").mkdir(exist_ok=True)
+save_file({f"{layer}.{k}.weight": v for k, v in factors.items()}, folder / "lora/ink.safetensors")

@@ -72,7 +72,7 @@ class Settings(TypedDict, total=False):
     refiner_start: float
     noise_level: int
     script: Name
-    script_options: str
+    script_options: str  # "NAME=VALUE", one a line
 
 
 _CHOICES = {
@@ -147,7 +147,7 @@ class Pipeline(Session):
     def generate(
         self, prompt: str, *, on_progress: Watcher | None = None, **settings: Unpack[Settings]
     ) -> list[Image.Image]:
-        """One image for each of `batch_size`. Each has its seed in `info["seed"]`."""
+        """As many images as `batch_size`, or as a script makes. Each has its seed in `info["seed"]`."""
         check_names(dict(settings), Settings)
         seeds = {"seed": secrets.randbits(32), "variation_seed": secrets.randbits(32)}
         # As on the command line, a mask or a margin is painted afresh.

@@ -27,7 +27,7 @@ Job = Callable[[Any, Callable[[str], None]], T]  # takes lamna_callbacks, and a 
 
 class Placement(TypedDict, total=False):
     device: str  # "cuda://0"; without it, the best
-    precision: str  # "fp32", "fp16" or "bf16"; without it, the device's own
+    precision: str  # "fp32", "fp16", "bf16" or "fp8"; without it, the device's own
     memory_limit: int  # bytes on the device
     ondemand: bool  # hold one network's weights at a time
     target: str  # the card to compile for, such as "gfx1100"

@@ -4,7 +4,7 @@
 //     test_faults [callers|every [PATTERN [DEVICE]]]
 //
 // "callers", the default, fails only the first call from each chain of callers. "every" fails each
-// call, and then each with all that follow it; and it adds the sweeps that take longer.
+// call, and then each with all that follow it. The longer sweeps run only under a PATTERN.
 #include "support/test.h"
 
 #include "base/hash.h"
@@ -18,7 +18,7 @@
 #define TINY "tests/tiny"
 #define TINY_CHAT "tests/fuzz/seeds/gguf/llama"
 
-static bool every_call;
+static bool every_call, named;
 static const char *device = "cpu", *folder, *output;
 
 // What was opened before a failure stays open for the second try.
@@ -69,6 +69,18 @@ static bool editing(workshop *w, lamna_error *err) {
                                    .mask = &mask,
                                    .mask_blur = 1,
                                    .area = LAMNA_AREA_WHOLE};
+    return draw(w, &request, err);
+}
+
+static bool lora(workshop *w, lamna_error *err) {
+    const lamna_request request = {
+        sizeof request, "a fox <lora:ink:0.8>", "", 8, 8, 1, .lora_folder = TINY "/lora"};
+    return draw(w, &request, err);
+}
+
+static bool script(workshop *w, lamna_error *err) {
+    const lamna_request request = {
+        sizeof request, "a fox", "", 8, 8, 1, .script = "blend", .script_options = "to=a\ncount=2"};
     return draw(w, &request, err);
 }
 
@@ -173,7 +185,7 @@ static const char *try(const sweep *s, fault planned, lamna_hash wanted, bool *f
 
 static void run_sweep(void **state) {
     const sweep *s = *state;
-    if (s->is_long && !every_call) skip();
+    if (s->is_long && !named) skip();
     lamna_error err;
     workshop w = {0};
     assert_ok(lamna_folder_create(folder, &err) && s->work(&w, &err), &err);
@@ -211,6 +223,11 @@ static const sweep sweeps[] = {
     {"editing, host", editing, FAULT_HOST, true},
     {"editing, pool", editing, FAULT_POOL, true},
     {"editing, device", editing, FAULT_DEVICE},
+    {"lora, host", lora, FAULT_HOST, true},
+    {"lora, pool", lora, FAULT_POOL, true},
+    {"lora, device", lora, FAULT_DEVICE},
+    {"script, host", script, FAULT_HOST, true},
+    {"script, device", script, FAULT_DEVICE},
     {"chat, host", chat_turn, FAULT_HOST},
     {"chat, pool", chat_turn, FAULT_POOL},
     {"chat, device", chat_turn, FAULT_DEVICE},
@@ -223,7 +240,8 @@ static const sweep sweeps[] = {
 
 int main(int argc, char **argv) {
     every_call = argc > 1 && strcmp(argv[1], "every") == 0;
-    if (argc > 2) cmocka_set_test_filter(argv[2]);
+    named = argc > 2;
+    if (named) cmocka_set_test_filter(argv[2]);
     if (argc > 3) device = argv[3];
     folder = scratch_path("work");
     output = scratch_path("work/result");

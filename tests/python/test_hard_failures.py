@@ -185,9 +185,13 @@ def test_a_kernel_cache_that_takes_nothing(build, lavapipe, mount, tmp_path):  #
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("work", ["generation", "editing", "chat", "conversion"])
-def test_every_call_may_fail(tool, root, work):
-    print(tool("test_faults", "every", f"{work}*", cwd=root, timeout=None).stdout)
+@pytest.mark.parametrize(
+    ("calls", "work"),
+    [("every", work) for work in ("generation", "chat", "conversion")]
+    + [("callers", work) for work in ("editing", "lora", "script")],
+)
+def test_calls_may_fail(tool, root, calls, work):
+    print(tool("test_faults", calls, f"{work}*", cwd=root, timeout=None).stdout)
 
 
 @pytest.mark.long

@@ -168,8 +168,9 @@ static void device_free(lamna_device *device, lamna_address address) {
     backend->free(device, address);
 }
 
-WRAP(bool, lamna_device_open, const char *name, lamna_device **out, lamna_error *err) {
-    if (!__real_lamna_device_open(name, out, err)) return false;
+WRAP(bool, lamna_device_open_as, const char *name, const char *target, bool dumps,
+     lamna_device **out, lamna_error *err) {
+    if (!__real_lamna_device_open_as(name, target, dumps, out, err)) return false;
     backend = (*out)->backend;
     watched = *backend;
     watched.alloc = device_alloc;
