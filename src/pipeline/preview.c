@@ -5,13 +5,13 @@
 
 #include <math.h>
 
-enum { SPARE = LAMNA_SLOTS - 1 };
+enum { SPARE = LAMNA_SLOTS - 1 }; // few schedulers keep anything there
 
 void lamna_preview_reserve(lamna_job *job) {
     lamna_evaluation *all = job->schedule.evaluations;
     job->preview_slot = 0; // the noisy latent, for a scheduler that needs every slot
     for (size_t i = 0; i < job->schedule.count; i++)
-        for (int slot = 0; slot < LAMNA_SLOTS; slot++)
+        for (int slot = 0; slot < SPARE; slot++)
             if (all[i].coefficients.mix[slot][SPARE] != 0) return;
     job->preview_slot = SPARE;
     for (size_t i = 0; i < job->schedule.count; i++)
