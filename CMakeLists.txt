@@ -49,7 +49,8 @@ set(lamna_needs
   libwebpmux
   libxxhash
   libzip
-  lua5.4)
+  lua5.4
+  zlib)
 pkg_check_modules(LAMNA_NEEDS IMPORTED_TARGET ${lamna_needs})
 if(NOT LAMNA_NEEDS_FOUND)
   # pip and parent projects come here without the launcher, which would have installed them.
@@ -148,6 +149,7 @@ if(LAMNA_PROGRAM)
   lamna_program(lamna-cli)
   target_link_libraries(lamna-cli PRIVATE op_table)
   lamna_add_folders(lamna-cli cluster server cli)
+  lamna_embed(lamna-cli lamna_api_shapes src/server/shapes.json)
   file(GLOB page CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
   foreach(file IN LISTS page)
     cmake_path(GET file FILENAME name)

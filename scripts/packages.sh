@@ -18,6 +18,7 @@ engine_packages=(
     libwebp-dev
     libxxhash-dev
     libzip-dev
+    zlib1g-dev
 )
 program_packages=(
     libcmocka-dev

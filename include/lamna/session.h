@@ -70,6 +70,8 @@ lamna_precision lamna_session_precision(const lamna_session *session); // never 
 // Gives back the device memory of every plan that is not in use, with its weights. They are
 // prepared and loaded again when they are next needed.
 void lamna_session_trim(lamna_session *session);
+// The bytes that the session could still allocate on its device, within its limit.
+size_t lamna_session_room(lamna_session *session);
 
 // Since the session opened.
 typedef struct {

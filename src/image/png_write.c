@@ -1,12 +1,91 @@
 #include <lamna/image.h>
 
 #include "base/file.h"
+#include "base/thread.h"
 #include "base/unicode.h"
 #include "image/png_io.h"
 
 #include <png.h>
 #include <string.h>
 #include <zlib.h>
+
+// Rows are compressed in strips, on every core. Their size is fixed, and so are the file's bytes.
+enum { STRIP_BYTES = 1 << 17, ZLIB_HEAD = 2, ZLIB_TAIL = 4, FLUSH_BYTES = 16 };
+
+typedef struct {
+    uint8_t *data; // with room for the stream's head before `size` bytes, and its tail after them
+    size_t size, filtered;
+    uLong checksum;
+} strip;
+
+typedef struct {
+    const lamna_image *image;
+    size_t rows, count; // of one strip, and of strips
+    strip *strips;
+} packing;
+
+// Each row is stored as its difference from the one above.
+static void filter_rows(const lamna_image *image, size_t first, size_t count,
+                        uint8_t *restrict to) {
+    const size_t pitch = (size_t)image->width * 3;
+    for (size_t y = first; y < first + count; y++, to += pitch) {
+        const uint8_t *row = image->pixels + y * pitch, *above = y ? row - pitch : NULL;
+        *to++ = PNG_FILTER_VALUE_UP;
+        if (!above) memcpy(to, row, pitch);
+        for (size_t x = 0; above && x < pitch; x++) to[x] = (uint8_t)(row[x] - above[x]);
+    }
+}
+
+// A strip ends on a whole byte, so that the next can follow it. Its size stays 0 without memory.
+static void pack_strip(void *context, size_t index) {
+    const packing *p = context;
+    strip *s = &p->strips[index];
+    const size_t first = index * p->rows,
+                 rows = LAMNA_MIN(p->rows, (size_t)p->image->height - first);
+    s->filtered = rows * (1 + (size_t)p->image->width * 3);
+    z_stream z = {0};
+    // Searching for matches takes most of deflate's time, and finds few in a generated picture.
+    if (deflateInit2(&z, Z_DEFAULT_COMPRESSION, Z_DEFLATED, -MAX_WBITS, 8, Z_RLE) != Z_OK) return;
+    const size_t room = deflateBound(&z, s->filtered) + FLUSH_BYTES;
+    uint8_t *filtered = lamna_alloc_large(s->filtered, NULL);
+    if (filtered && (s->data = lamna_alloc_large(ZLIB_HEAD + room + ZLIB_TAIL, NULL))) {
+        filter_rows(p->image, first, rows, filtered);
+        s->checksum = adler32_z(1, filtered, s->filtered);
+        z.next_in = filtered;
+        z.avail_in = (uInt)s->filtered;
+        z.next_out = s->data + ZLIB_HEAD;
+        z.avail_out = (uInt)room;
+        if (deflate(&z, index + 1 < p->count ? Z_SYNC_FLUSH : Z_FINISH) >= Z_OK && z.avail_out > 0)
+            s->size = room - z.avail_out;
+    }
+    deflateEnd(&z);
+    lamna_free(filtered);
+}
+
+static bool pack(packing *p, lamna_error *err) {
+    p->rows = LAMNA_MAX(STRIP_BYTES / ((size_t)p->image->width * 3), 1);
+    const size_t count = (size_t)lamna_ceil_div(p->image->height, (int64_t)p->rows);
+    if (!(p->strips = lamna_alloc(count, sizeof *p->strips, err))) return false;
+    lamna_parallel(p->count = count, 0, pack_strip, p);
+    for (size_t i = 0; i < count; i++)
+        if (p->strips[i].size == 0)
+            return lamna_fail(err, LAMNA_NO_MEMORY, "writing a PNG: out of memory");
+    return true;
+}
+
+static void write_strips(png_structp png, const packing *p) {
+    uLong checksum = 1;
+    memcpy(p->strips[0].data, (const uint8_t[]){0x78, 0x01}, ZLIB_HEAD);
+    for (size_t i = 0; i < p->count; i++) {
+        const strip *s = &p->strips[i];
+        const size_t start = i ? ZLIB_HEAD : 0, end = ZLIB_HEAD + s->size;
+        checksum = adler32_combine(checksum, s->checksum, (z_off_t)s->filtered);
+        png_save_uint_32(s->data + end, (png_uint_32)checksum);
+        png_write_chunk(png, (png_const_bytep) "IDAT", s->data + start,
+                        end - start + (i + 1 == p->count ? ZLIB_TAIL : 0));
+    }
+    png_write_chunk(png, (png_const_bytep) "IEND", NULL, 0);
+}
 
 static void on_error(png_structp png, png_const_charp message) {
     lamna_error_set(png_get_error_ptr(png), LAMNA_INVALID, "writing a PNG: %s", message);
@@ -49,8 +128,9 @@ static bool set_text(png_structp png, png_infop info, const lamna_image_text *te
     return lamna_buffer_check(scratch, png_get_error_ptr(png));
 }
 
-static bool write_image(png_structp png, png_infop info, const lamna_image *image,
-                        lamna_buffer *scratch) {
+static bool write_image(png_structp png, png_infop info, packing *p, lamna_buffer *scratch,
+                        lamna_error *err) {
+    const lamna_image *image = p->image;
     if (setjmp(png_jmpbuf(png))) return false;
     png_set_IHDR(png, info, (png_uint_32)image->width, (png_uint_32)image->height, 8,
                  PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT,
@@ -58,14 +138,9 @@ static bool write_image(png_structp png, png_infop info, const lamna_image *imag
     for (size_t i = 0; i < image->text_count; i++)
         if (!set_text(png, info, &image->texts[i], scratch)) return false;
 
-    // Searching for matches takes most of deflate's time, and finds few in a generated picture.
-    png_set_filter(png, 0, PNG_FILTER_UP);
-    png_set_compression_strategy(png, Z_RLE);
-    png_set_compression_buffer_size(png, 1 << 16);
     png_write_info(png, info);
-    for (size_t y = 0; y < (size_t)image->height; y++)
-        png_write_row(png, image->pixels + y * (size_t)image->width * 3);
-    png_write_end(png, NULL);
+    if (!pack(p, err)) return false;
+    write_strips(png, p);
     return true;
 }
 
@@ -79,7 +154,10 @@ static bool encode(const lamna_image *image, lamna_buffer *out, lamna_error *err
     out->failed = !info;
 
     lamna_buffer scratch = {0};
-    bool ok = (!info || write_image(png, info, image, &scratch)) && lamna_buffer_check(out, err);
+    packing p = {image};
+    bool ok = (!info || write_image(png, info, &p, &scratch, err)) && lamna_buffer_check(out, err);
+    for (size_t i = 0; i < p.count; i++) lamna_free(p.strips[i].data);
+    lamna_free(p.strips);
     lamna_buffer_release(&scratch);
     png_destroy_write_struct(&png, &info);
     return ok;

@@ -116,6 +116,12 @@ void lamna_session_trim(lamna_session *session) {
     lamna_engine_trim(session->engine);
 }
 
+size_t lamna_session_room(lamna_session *session) {
+    const size_t room = lamna_engine_room(session->engine);
+    const size_t held = lamna_engine_count(session->engine).device_bytes;
+    return room - LAMNA_MIN(held, room);
+}
+
 void lamna_session_counters(lamna_session *session, lamna_counters *out) {
     lamna_engine_counters engine = lamna_engine_count(session->engine);
     lamna_counters counters = {

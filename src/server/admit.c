@@ -90,6 +90,16 @@ const char *lamna_catalogue_path(const json_t *catalogue, const char *name, lamn
     return json_string_value(json_object_get(lamna_catalogue_find(catalogue, name, err), "path"));
 }
 
+const char *lamna_catalogue_search(const json_t *catalogue, const char *word) {
+    json_t *entry;
+    size_t i;
+    json_array_foreach(catalogue, i, entry) {
+        if (strcasestr(json_string_value(json_object_get(entry, "name")), word))
+            return json_string_value(json_object_get(entry, "path"));
+    }
+    return NULL;
+}
+
 static char *find_held(const lamna_server *server, lamna_held held, const char *name,
                        lamna_error *err) {
     json_t *catalogue = lamna_catalogue(server, held);

@@ -23,18 +23,16 @@ static bool make_hint(lamna_call *call, lamna_error *err) {
     control.hint = strcmp(hint, "canny") == 0 ? LAMNA_HINT_CANNY : LAMNA_HINT_SCRIBBLE;
 
     lamna_mapping source = {0};
-    lamna_bitmap *picture = NULL;
     lamna_buffer png = {0};
     char *file = NULL;
-    bool ok = lamna_gallery_open(call->server->output, image, &source, err) &&
-              lamna_image_decode(source.data, source.size, LAMNA_PIXELS_RGB, &picture, err);
-    control.image = picture;
-    ok = ok && lamna_call_hint(call, &control, &png, err) &&
-         lamna_call_keep_input(call, &png, &file, err) &&
+    bool ok = lamna_gallery_open(call->server->output, image, &source, err);
+    if (ok) lamna_append(&png, source.data, source.size);
+    ok = ok && lamna_buffer_check(&png, err) &&
+         lamna_treat_picture(call->server, &png, (lamna_treatment){0}, &control, err) &&
+         lamna_call_keep_input(call, &png, (lamna_treatment){0}, &file, err) &&
          lamna_answer_json(call, json_pack("{ss}", "file", file), err);
     lamna_free(file);
     lamna_buffer_release(&png);
-    lamna_image_free(picture);
     lamna_file_unmap(&source);
     return ok;
 }

@@ -1,10 +1,13 @@
 #include "server/call.h"
 
 #include "base/system.h"
+#include "base/text.h"
 
 #include <microhttpd.h>
+#include <openssl/evp.h>
 #include <stdlib.h>
 
+#define MARK "picture of "
 #define GLANCE_SECONDS 0.25 // between looks at whether a waiting client is still there
 #define QUIET_SECONDS 10.0  // after which a stream says something, lest a proxy close it
 
@@ -43,8 +46,46 @@ static char *dump(json_t *value) {
     return text;
 }
 
+// No request can hold the mark, since the job's id was made after the request had come.
+json_t *lamna_call_attach(lamna_call *call) {
+    call->attached++;
+    return json_sprintf(MARK "%s", call->ticket->id);
+}
+
+// Frees the text.
+static char *fill_in(const lamna_call *call, char *text) {
+    char mark[sizeof MARK + LAMNA_ID_SIZE];
+    snprintf(mark, sizeof mark, MARK "%s", call->ticket->id);
+    const lamna_made *pictures = call->ticket->pictures.items;
+    size_t size = strlen(text) + 1;
+    for (size_t i = 0; i < call->attached; i++) size += pictures[i].png.size / 3 * 4 + 4;
+
+    char *whole = malloc(size), *to = whole;
+    const char *from = text, *at;
+    for (size_t i = 0; whole && i < call->attached && (at = strstr(from, mark)); i++) {
+        to = mempcpy(to, from, (size_t)(at - from));
+        to += EVP_EncodeBlock((unsigned char *)to, (const unsigned char *)pictures[i].png.data,
+                              (int)pictures[i].png.size);
+        from = at + strlen(mark);
+    }
+    if (whole) memcpy(to, from, strlen(from) + 1);
+    free(text);
+    return whole;
+}
+
+json_t *lamna_call_url(const lamna_call *call, const char *path, const char *rest) {
+    const char *scheme = lamna_call_header(call, "X-Forwarded-Proto");
+    const char *prefix = lamna_call_header(call, "X-Forwarded-Prefix");
+    if (!prefix || *prefix != '/') prefix = "";
+    return json_sprintf(
+        "%s://%s%s%s%s%s", scheme && strcmp(scheme, "https") == 0 ? "https" : "http",
+        lamna_call_host(call), prefix, lamna_ends_with(prefix, "/") ? "" : "/", path, rest);
+}
+
 bool lamna_answer_json(lamna_call *call, json_t *value, lamna_error *err) {
     char *text = dump(value);
+    if (text && call->attached > 0) text = fill_in(call, text);
+    call->attached = 0;
     if (text)
         call->response = MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_FREE);
     if (!call->response) free(text);

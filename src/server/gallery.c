@@ -54,7 +54,7 @@ static bool rebuild_index(lamna_call *call, lamna_error *err) {
 
 static bool add_input(lamna_call *call, lamna_error *err) {
     char *file = NULL;
-    bool ok = lamna_gallery_add_input(call->server->output, NULL, &call->body, &file, err) &&
+    bool ok = lamna_call_keep_input(call, &call->body, (lamna_treatment){0}, &file, err) &&
               lamna_answer_json(call, json_pack("{ss}", "file", file), err);
     lamna_free(file);
     return ok;

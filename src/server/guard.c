@@ -33,6 +33,15 @@ static bool host_is_ours(const lamna_server_options *options, const char *host) 
            strcasecmp(name, options->host) == 0 || is_listed(options->hosts, name);
 }
 
+// A proxy may pass the name on in a header of its own. Another site's page cannot add that header
+// without a preflight, in which it is absent.
+const char *lamna_call_host(const lamna_call *call) {
+    const char *forwarded = lamna_call_header(call, "X-Forwarded-Host");
+    return forwarded && host_is_ours(&call->server->options, forwarded)
+               ? forwarded
+               : lamna_call_header(call, "Host");
+}
+
 static bool comes_from_elsewhere(const lamna_call *call, const char *host) {
     const char *origin = lamna_call_header(call, "Origin");
     if (origin) {
@@ -68,7 +77,7 @@ bool lamna_guard(lamna_call *call, lamna_error *err) {
     if (!host || !host_is_ours(options, host))
         return lamna_fail(err, LAMNA_DENIED,
                           "the server does not go by this name; start it with --allow-host NAME");
-    if (comes_from_elsewhere(call, host))
+    if (comes_from_elsewhere(call, lamna_call_host(call)))
         return lamna_fail(err, LAMNA_DENIED,
                           "another site's page may not ask this; start the server with "
                           "--allow-origin ORIGIN to let one in");

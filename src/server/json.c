@@ -28,6 +28,20 @@ json_t *lamna_json_settings(const lamna_settings *settings) {
     return object;
 }
 
+bool lamna_json_says(const json_t *object, const char *key, const char *text) {
+    const char *value = json_string_value(json_object_get(object, key));
+    return value && strcmp(value, text) == 0;
+}
+
+json_t *lamna_json_choices(const char *text, size_t size) {
+    json_t *list = json_array();
+    for (const char *end = text + size, *bar; text < end; text = bar + 1) {
+        if (!(bar = memchr(text, '|', (size_t)(end - text)))) bar = end;
+        json_array_append_new(list, json_stringn(text, (size_t)(bar - text)));
+    }
+    return list;
+}
+
 json_t *lamna_json_defaults(const lamna_model *model) {
     lamna_request request = {sizeof request};
     lamna_settings settings = {0};

@@ -1,11 +1,10 @@
-// OpenAI's API, with the paths that SHARK Studio added.
+// OpenAI's API for text, with the paths that SHARK Studio added.
 #include "server/call.h"
 
 #include "base/system.h"
 
 #include <math.h>
 #include <stddef.h>
-#include <time.h>
 
 enum { MOST_STOPS = 16 };
 
@@ -22,66 +21,6 @@ static bool list_models(lamna_call *call, lamna_error *err) {
         json_decref(entries);
     }
     return lamna_answer_json(call, json_pack("{ss so}", "object", "list", "data", list), err);
-}
-
-static bool is_text(const json_t *object, const char *key, const char *text) {
-    const char *value = json_string_value(json_object_get(object, key));
-    return value && strcmp(value, text) == 0;
-}
-
-static bool read_picture_request(const json_t *body, lamna_settings *settings, lamna_error *err) {
-    static const lamna_unsupported unsupported[] = {
-        {"style"}, {"stream"}, {"background", "\"auto\""}, {"output_format", "\"png\""}};
-    // The first are OpenAI's, and the rest Lamna's own.
-    static const struct {
-        const char *key;
-        lamna_setting_id id;
-    } fields[] = {
-        {"prompt", LAMNA_SET_PROMPT},       {"model", LAMNA_SET_MODEL},
-        {"n", LAMNA_SET_BATCH_COUNT},       {"seed", LAMNA_SET_SEED},
-        {"steps", LAMNA_SET_STEPS},         {"negative_prompt", LAMNA_SET_NEGATIVE},
-        {"scheduler", LAMNA_SET_SCHEDULER}, {"guidance_scale", LAMNA_SET_GUIDANCE},
-    };
-    if (!lamna_json_refuse(body, unsupported, LAMNA_COUNT(unsupported), err)) return false;
-    for (size_t i = 0; i < LAMNA_COUNT(fields); i++)
-        if (!lamna_json_read_setting(body, fields[i].key, settings, fields[i].id, err))
-            return false;
-    if (!settings->values[LAMNA_SET_PROMPT])
-        return lamna_fail(err, LAMNA_INVALID, "say what to draw in \"prompt\"");
-    const char *size = json_string_value(json_object_get(body, "size"));
-    return !size || strcmp(size, "auto") == 0 || lamna_settings_set_size(settings, size, err);
-}
-
-// Lamna's own file names hold nothing that a URL must escape.
-static json_t *picture_url(const lamna_call *call, const lamna_made *made) {
-    const char *scheme = lamna_call_header(call, "X-Forwarded-Proto");
-    return json_sprintf("%s://%s/api/pictures/%s",
-                        scheme && strcmp(scheme, "https") == 0 ? "https" : "http",
-                        lamna_call_header(call, "Host"), made->file);
-}
-
-static bool generate(lamna_call *call, lamna_error *err) {
-    json_t *body = lamna_call_json(call, err);
-    lamna_ticket *ticket = call->ticket = body ? lamna_ticket_create(err) : NULL;
-    if (!ticket) return false;
-    ticket->saves = is_text(body, "response_format", "url");
-    ticket->keeps_pngs = !ticket->saves;
-    if (!read_picture_request(body, &ticket->task.settings, err) || !lamna_call_submit(call, err) ||
-        !lamna_call_wait(call, false, err))
-        return false;
-
-    json_t *data = json_array();
-    for (size_t i = 0; i < ticket->pictures.count; i++) {
-        const lamna_made *made = &ticket->pictures.items[i];
-        json_array_append_new(
-            data, ticket->saves ? json_pack("{so}", "url", picture_url(call, made))
-                                : json_pack("{so}", "b64_json",
-                                            lamna_json_base64(made->png.data, made->png.size)));
-    }
-    return lamna_answer_json(call,
-                             json_pack("{sI so so}", "created", (json_int_t)time(NULL), "data",
-                                       data, "notices", lamna_json_notices(ticket)),
-                             err);
 }
 
 // A message's content is a text, or a list of parts.
@@ -108,7 +47,7 @@ static bool read_role(const json_t *message, lamna_role *out, lamna_error *err) 
                                           {LAMNA_ROLE_SYSTEM, "developer"}};
     for (size_t i = 0; i < LAMNA_COUNT(roles); i++) {
         *out = roles[i].role;
-        if (is_text(message, "role", roles[i].text)) return true;
+        if (lamna_json_says(message, "role", roles[i].text)) return true;
     }
     return lamna_fail(err, LAMNA_INVALID, "a message's \"role\" is system, user or assistant");
 }
@@ -296,7 +235,6 @@ static bool complete(lamna_call *call, lamna_error *err) {
 
 const lamna_route lamna_openai_routes[] = {
     {"GET", "/v1/models", list_models, "OpenAI: list the chat and picture models"},
-    {"POST", "/v1/images/generations", generate, "OpenAI: draw pictures, and wait for them"},
     {"POST", "/v1/chat/completions", complete, "OpenAI: answer a conversation"},
     {"POST", "/v1/completions", complete, "OpenAI: continue a text"},
     {"POST", "/chat/completions", complete},

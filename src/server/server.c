@@ -9,9 +9,11 @@
 enum { MOST_CONNECTIONS = 512, IDLE_SECONDS = 30, FAREWELL_SECONDS = 5 };
 
 static const lamna_route *const route_tables[] = {
-    lamna_page_routes,   lamna_job_routes,    lamna_aid_routes,    lamna_gallery_routes,
-    lamna_status_routes, lamna_web_ui_routes, lamna_openai_routes, lamna_library_routes,
-    lamna_preset_routes, lamna_chat_routes};
+    lamna_page_routes,    lamna_job_routes,    lamna_aid_routes,         lamna_gallery_routes,
+    lamna_library_routes, lamna_preset_routes, lamna_chat_routes,        lamna_status_routes,
+    lamna_openapi_routes, lamna_web_ui_routes, lamna_web_ui_list_routes, lamna_extras_routes,
+    lamna_control_routes, lamna_shark_routes,  lamna_openai_routes,      lamna_openai_image_routes,
+};
 
 const lamna_route *lamna_route_at(size_t index) {
     for (size_t i = 0; i < LAMNA_COUNT(route_tables); i++)
@@ -55,6 +57,14 @@ static bool body_fits(lamna_call *call, uint64_t size, lamna_error *err) {
     return lamna_fail(err, LAMNA_INVALID, "the body is over %zu bytes; send less", most);
 }
 
+// Only what has really arrived counts, so a client that stalls takes no more than it sent.
+static bool has_room_for(lamna_call *call, size_t size, lamna_error *err) {
+    if (call->body.size + size <= LAMNA_MOST_BODY) return true;
+    call->counted += size;
+    return (call->server->body_bytes += size) <= LAMNA_MOST_BODIES ||
+           lamna_fail(err, LAMNA_BUSY, "the server holds too many large requests; try again soon");
+}
+
 static unsigned status_of(lamna_code code) {
     static const unsigned statuses[] = {
         [LAMNA_INVALID] = 422,     [LAMNA_NOT_FOUND] = 404,   [LAMNA_DAMAGED] = 422,
@@ -65,10 +75,14 @@ static unsigned status_of(lamna_code code) {
     return code < LAMNA_COUNT(statuses) && statuses[code] ? statuses[code] : 500;
 }
 
+bool lamna_speaks_web_ui(const char *path) {
+    return lamna_after(path, "/sdapi/") || lamna_after(path, "/controlnet/");
+}
+
 static void answer_refusal(lamna_call *call) {
     if (call->status < 400) call->status = status_of(call->refusal.code);
     json_t *error = lamna_json_error(&call->refusal), *message = json_object_get(error, "message");
-    json_t *answer = lamna_after(call->path, "/sdapi/")
+    json_t *answer = lamna_speaks_web_ui(call->path)
                          ? json_pack("{ss sO ss sO}", "error", "HTTPException", "detail", message,
                                      "body", "", "errors", message)
                          : json_pack("{sO}", "error", error);
@@ -139,7 +153,8 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
     }
     lamna_error *err = &call->refusal;
     if (*size > 0) {
-        if (err->code == LAMNA_OK && body_fits(call, call->body.size + *size, err))
+        if (err->code == LAMNA_OK && body_fits(call, call->body.size + *size, err) &&
+            has_room_for(call, *size, err))
             lamna_append(&call->body, piece, *size);
         *size = 0;
         return MHD_YES;
@@ -162,6 +177,7 @@ static void on_end(void *server, struct MHD_Connection *connection, void **slot,
         lamna_free(call->scratch.items[i]);
     }
     lamna_free(call->scratch.items);
+    call->server->body_bytes -= call->counted;
     json_decref(call->json);
     lamna_buffer_release(&call->body);
     lamna_free(call->operand);

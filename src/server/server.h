@@ -42,6 +42,7 @@ typedef struct {
     lamna_desk desk;
     lamna_dispatch dispatch; // has a queue only where there is NATS
     struct MHD_Daemon *daemon;
+    atomic_size_t body_bytes; // of large requests that are open
 
     // The queue's lock guards these.
     size_t open_calls;

@@ -76,15 +76,6 @@ static bool metrics(lamna_call *call, lamna_error *err) {
     return ok;
 }
 
-static json_t *choices_of(const char *text) {
-    json_t *list = json_array();
-    for (size_t size; *text; text += size + (text[size] == '|')) {
-        size = strcspn(text, "|");
-        json_array_append_new(list, json_stringn(text, size));
-    }
-    return list;
-}
-
 static json_t *schema_of(const lamna_server *server, lamna_setting_id id) {
     const lamna_setting *s = &lamna_setting_table[id];
     switch (s->type) {
@@ -95,14 +86,14 @@ static json_t *schema_of(const lamna_server *server, lamna_setting_id id) {
     case LAMNA_AS_NAMES: return json_pack("{ss s{ss}}", "type", "array", "items", "type", "string");
     case LAMNA_AS_SEEDS: return json_pack("{s[ss]}", "type", "string", "integer");
     case LAMNA_AS_CHOICE:
-        return json_pack("{ss so}", "type", "string", "enum", choices_of(s->value_name));
+        return json_pack("{ss so}", "type", "string", "enum",
+                         lamna_json_choices(s->value_name, strlen(s->value_name)));
     case LAMNA_AS_SWITCH: return json_pack("{ss}", "type", "boolean");
     default: return json_pack("{ss}", "type", "string");
     }
 }
 
-// The JSON Schema of each setting that a job may have. The page builds its form from these.
-static json_t *setting_schemas(const lamna_server *server) {
+json_t *lamna_setting_schemas(const lamna_server *server) {
     json_t *schemas = json_object();
     for (int id = 0; id < LAMNA_SETTING_COUNT; id++) {
         if (!lamna_setting_is_offered(id)) continue;
@@ -203,7 +194,7 @@ static bool studio(lamna_call *call, lamna_error *err) {
         "precision", precision,
         "devices", devices,
         "output", lamna_json_any_text(server->output),
-        "settings", setting_schemas(server),
+        "settings", lamna_setting_schemas(server),
         "schedulers", schedulers,
         "models", holdings(server, LAMNA_HELD_MODELS),
         "vaes", lamna_catalogue(server, LAMNA_HELD_VAES),
@@ -215,49 +206,10 @@ static bool studio(lamna_call *call, lamna_error *err) {
     // clang-format on
 }
 
-static json_t *operation(const lamna_server *server, const lamna_route *route) {
-    json_t *o = json_pack("{ss s{s{ss} s{ss}}}", "summary", route->summary, "responses", "2XX",
-                          "description", "Success", "default", "description", "An error, as JSON");
-    const char *brace = strchr(route->path, '{');
-    if (brace)
-        json_object_set_new(o, "parameters",
-                            json_pack("[{ss% ss sb s{ss}}]", "name", brace + 1,
-                                      strcspn(brace + 1, "}"), "in", "path", "required", true,
-                                      "schema", "type", "string"));
-    if (strcmp(route->path, "/api/inputs") == 0)
-        json_object_set_new(o, "requestBody", json_pack("{s{s{}}}", "content", "image/*"));
-    else if (strcmp(route->method, "POST") == 0)
-        json_object_set_new(o, "requestBody",
-                            json_pack("{s{s{s{ss so*}}}}", "content", "application/json", "schema",
-                                      "type", "object", "properties",
-                                      route == lamna_job_routes ? setting_schemas(server) : NULL));
-    return o;
-}
-
-static bool openapi(lamna_call *call, lamna_error *err) {
-    json_t *paths = json_object();
-    const lamna_route *route;
-    for (size_t i = 0; (route = lamna_route_at(i)); i++) {
-        if (!route->summary) continue;
-        if (!json_object_get(paths, route->path))
-            json_object_set_new(paths, route->path, json_object());
-        json_object_set_new(json_object_get(paths, route->path),
-                            *route->method == 'G'   ? "get"
-                            : *route->method == 'P' ? "post"
-                                                    : "delete",
-                            operation(call->server, route));
-    }
-    return lamna_answer_json(call,
-                             json_pack("{ss s{ss ss} so}", "openapi", "3.1.0", "info", "title",
-                                       "Lamna", "version", lamna_version(), "paths", paths),
-                             err);
-}
-
 const lamna_route lamna_status_routes[] = {
     {"GET", "/api/studio", studio,
      "Describe the device, the settings, the schedulers and the models"},
     {"GET", "/health", health, "Answer 200 while jobs are taken and run, and 503 otherwise"},
     {"GET", "/metrics", metrics, "Give counters in Prometheus's format"},
-    {"GET", "/openapi.json", openapi, "Give this document"},
     {0},
 };

@@ -3,14 +3,7 @@
 
 #include "studio/formats.h"
 
-#include <lamna/scheduler.h>
 #include <stdlib.h>
-
-static const char *const schedules[][2] = {{"automatic", "Automatic"},
-                                           {"uniform", "Uniform"},
-                                           {"karras", "Karras"},
-                                           {"exponential", "Exponential"},
-                                           {"sgm_uniform", "SGM Uniform"}};
 
 static bool get_options(lamna_call *call, lamna_error *err) {
     lamna_settings s = {0};
@@ -83,7 +76,7 @@ static json_t *describe_job(const lamna_ticket *ticket) {
     size_t size;
     const char *model = lamna_library_title(s->values[LAMNA_SET_MODEL], &size);
     // clang-format off
-    json_t *info = json_pack("{si si si si sf ss ss% si so}",
+    json_t *info = json_pack("{si si si si sf ss ss% si si so}",
         "width", (int)lamna_settings_number(s, LAMNA_SET_WIDTH, 0),
         "height", (int)lamna_settings_number(s, LAMNA_SET_HEIGHT, 0),
         "steps", (int)lamna_settings_number(s, LAMNA_SET_STEPS, 0),
@@ -91,6 +84,7 @@ static json_t *describe_job(const lamna_ticket *ticket) {
         "cfg_scale", lamna_settings_number(s, LAMNA_SET_GUIDANCE, 0),
         "sampler_name", s->values[LAMNA_SET_SCHEDULER],
         "sd_model_name", model, size,
+        "clip_skip", (int)lamna_settings_number(s, LAMNA_SET_CLIP_SKIP, 1),
         "index_of_first_image", 0,
         "notices", lamna_json_notices(ticket));
     // clang-format on
@@ -103,26 +97,32 @@ static json_t *describe_job(const lamna_ticket *ticket) {
     return value;
 }
 
-static bool draw(lamna_call *call, bool (*read)(lamna_call *call, lamna_error *err),
-                 lamna_error *err) {
+bool lamna_web_ui_run(lamna_call *call, lamna_web_ui_reader *read, lamna_error *err) {
     json_t *body = lamna_call_json(call, err);
     lamna_ticket *ticket = call->ticket = body ? lamna_ticket_create(err) : NULL;
     if (!ticket) return false;
-    ticket->saves = json_is_true(json_object_get(body, "save_images"));
+    ticket->saves = json_is_true(json_object_get(body, "save_images")) &&
+                    !json_is_true(json_object_get(body, "do_not_save_samples"));
     ticket->keeps_pngs = !json_is_false(json_object_get(body, "send_images"));
-    if (!read(call, err) || !lamna_call_submit(call, err)) return false;
-    // A job that was interrupted answers with the pictures that it finished.
-    if (!lamna_call_wait(call, false, err) && !lamna_call_was_interrupted(call)) return false;
+    return read(call, err) && lamna_call_submit(call, err) &&
+           (lamna_call_wait(call, false, err) || lamna_call_was_interrupted(call));
+}
 
+json_t *lamna_web_ui_images(lamna_call *call) {
     json_t *images = json_array();
-    for (size_t i = 0; ticket->keeps_pngs && i < ticket->pictures.count; i++) {
-        const lamna_made *made = &ticket->pictures.items[i];
-        json_array_append_new(images, lamna_json_base64(made->png.data, made->png.size));
-    }
-    return lamna_answer_json(
-        call,
-        json_pack("{so sO so}", "images", images, "parameters", body, "info", describe_job(ticket)),
-        err);
+    for (size_t i = 0; call->ticket->keeps_pngs && i < call->ticket->pictures.count; i++)
+        json_array_append_new(images, lamna_call_attach(call));
+    return images;
+}
+
+// "properties" is for SHARK Studio's clients.
+static bool draw(lamna_call *call, lamna_web_ui_reader *read, lamna_error *err) {
+    return lamna_web_ui_run(call, read, err) &&
+           lamna_answer_json(call,
+                             json_pack("{so sO so s{}}", "images", lamna_web_ui_images(call),
+                                       "parameters", call->json, "info", describe_job(call->ticket),
+                                       "properties"),
+                             err);
 }
 
 static bool txt2img(lamna_call *call, lamna_error *err) {
@@ -146,20 +146,23 @@ static bool progress(lamna_call *call, lamna_error *err) {
     lamna_queue *queue = &call->server->queue;
     lamna_lock_enter(&queue->lock);
     const lamna_ticket *t = drawing(queue) ? drawing(queue) : &idle;
+    const char *omit = lamna_call_query(call, "skip_current_image");
+    const bool shows = t->preview.size > 0 && !(omit && *omit && strchr("tT1", *omit));
     bool steps = t->standing.phase == LAMNA_PHASE_DENOISE;
-    int batch_size = (int)lamna_settings_number(&t->task.settings, LAMNA_SET_BATCH_SIZE, 1);
+    const int batches =
+        (int)lamna_settings_number(&t->task.settings, LAMNA_SET_BATCH_COUNT, t != &idle);
     // clang-format off
-    json_t *answer = json_pack("{sf sf sn ss? s{sb sb ss si si ss si si}}",
+    json_t *answer = json_pack("{sf sf so? ss? s{sb sb ss si si ss si si}}",
         "progress", t->standing.fraction,
         "eta_relative", t->standing.seconds_left,
-        "current_image",
+        "current_image", shows ? lamna_json_base64(t->preview.data, t->preview.size) : NULL,
         "textinfo", t == &idle ? NULL : lamna_phase_name(t->standing.phase),
         "state",
-            "skipped", false,
+            "skipped", (int)t->skips,
             "interrupted", (int)t->cancelled,
             "job", t == &idle ? "" : t->id,
-            "job_count", (int)lamna_settings_number(&t->task.settings, LAMNA_SET_BATCH_COUNT, t != &idle),
-            "job_no", (int)t->pictures.count / batch_size,
+            "job_count", batches,
+            "job_no", (int)(t->standing.fraction * batches + 1e-9),
             "job_timestamp", "0",
             "sampling_step", steps ? (int)t->standing.done : 0,
             "sampling_steps", steps ? (int)t->standing.total : 0);
@@ -174,6 +177,14 @@ static bool interrupt(lamna_call *call, lamna_error *err) {
     if (ticket) ticket->cancelled = true;
     lamna_lock_leave(&call->server->queue.lock);
     return lamna_answer_json(call, json_object(), err);
+}
+
+static bool skip(lamna_call *call, lamna_error *err) {
+    lamna_lock_enter(&call->server->queue.lock);
+    lamna_ticket *ticket = drawing(&call->server->queue);
+    if (ticket) ticket->skips = true;
+    lamna_lock_leave(&call->server->queue.lock);
+    return lamna_answer_json(call, json_null(), err);
 }
 
 static bool png_info(lamna_call *call, lamna_error *err) {
@@ -204,92 +215,17 @@ static bool png_info(lamna_call *call, lamna_error *err) {
     return ok;
 }
 
-static bool list_held(lamna_call *call, lamna_held held, lamna_error *err) {
-    json_t *entries = lamna_catalogue(call->server, held), *list = json_array(), *entry;
-    size_t i, size;
-    json_array_foreach(entries, i, entry) {
-        const char *name = json_string_value(json_object_get(entry, "name"));
-        const char *path = json_string_value(json_object_get(entry, "path"));
-        const char *title = lamna_library_title(*path ? path : name, &size);
-        json_array_append_new(list, held == LAMNA_HELD_LORAS
-                                        ? json_pack("{ss% ss% ss s{}}", "name", title, size,
-                                                    "alias", title, size, "path", path, "metadata")
-                                        : json_pack("{ss ss% ss sn sn sn}", "title", name,
-                                                    "model_name", title, size, "filename", path,
-                                                    "hash", "sha256", "config"));
-    }
-    json_decref(entries);
-    return lamna_answer_json(call, list, err);
-}
-
-static bool list_models(lamna_call *call, lamna_error *err) {
-    return list_held(call, LAMNA_HELD_MODELS, err);
-}
-
-static bool list_vaes(lamna_call *call, lamna_error *err) {
-    return list_held(call, LAMNA_HELD_VAES, err);
-}
-
-static bool list_loras(lamna_call *call, lamna_error *err) {
-    return list_held(call, LAMNA_HELD_LORAS, err);
-}
-
-// The web UI lists "None" first, and the latent modes apart.
-static bool list_upscalers(lamna_call *call, lamna_error *err) {
-    json_t *entries = lamna_catalogue(call->server, LAMNA_HELD_UPSCALERS);
-    json_array_set_new(entries, 0, json_pack("{ss}", "name", "None"));
-    return lamna_answer_json(call, entries, err);
-}
-
-static bool list_latent_modes(lamna_call *call, lamna_error *err) {
-    return lamna_answer_json(call, json_pack("[{ss}]", "name", "Latent"), err);
-}
-
-static bool list_samplers(lamna_call *call, lamna_error *err) {
-    json_t *list = json_array();
-    const lamna_scheduler_info *s;
-    for (size_t i = 0; (s = lamna_scheduler_at(i)); i++) {
-        json_t *aliases = json_array();
-        for (const char *const *alias = s->aliases; *alias; alias++)
-            json_array_append_new(aliases, json_string(*alias));
-        json_array_append_new(
-            list, json_pack("{ss so s{}}", "name", s->name, "aliases", aliases, "options"));
-    }
-    return lamna_answer_json(call, list, err);
-}
-
-static bool list_schedules(lamna_call *call, lamna_error *err) {
-    json_t *list = json_array();
-    for (size_t i = 0; i < LAMNA_COUNT(schedules); i++)
-        json_array_append_new(list, json_pack("{ss ss sn si sb}", "name", schedules[i][0], "label",
-                                              schedules[i][1], "aliases", "default_rho", -1,
-                                              "need_inner_model", false));
-    return lamna_answer_json(call, list, err);
-}
-
-// The models folder is read anew for every request.
-static bool refresh(lamna_call *call, lamna_error *err) {
-    return lamna_answer_json(call, json_null(), err);
-}
-
 const lamna_route lamna_web_ui_routes[] = {
-    {"POST", "/sdapi/v1/txt2img", txt2img, "AUTOMATIC1111: draw pictures, and wait for them"},
+    {"POST", "/sdapi/v1/txt2img", txt2img, "AUTOMATIC1111: draw pictures, and wait for them",
+     LAMNA_MOST_PICTURE_BODY},
     {"POST", "/sdapi/v1/img2img", img2img, "AUTOMATIC1111: repaint a picture, and wait for it",
      LAMNA_MOST_PICTURE_BODY},
     {"GET", "/sdapi/v1/options", get_options, "AUTOMATIC1111: get the options"},
     {"POST", "/sdapi/v1/options", set_options, "AUTOMATIC1111: set some options"},
     {"GET", "/sdapi/v1/progress", progress, "AUTOMATIC1111: describe the running job"},
     {"POST", "/sdapi/v1/interrupt", interrupt, "AUTOMATIC1111: stop the running job"},
+    {"POST", "/sdapi/v1/skip", skip, "AUTOMATIC1111: go on to the running job's next batch"},
     {"POST", "/sdapi/v1/png-info", png_info, "AUTOMATIC1111: read a picture's settings",
      LAMNA_MOST_PICTURE_BODY},
-    {"GET", "/sdapi/v1/sd-models", list_models, "AUTOMATIC1111: list the models"},
-    {"GET", "/sdapi/v1/sd-vae", list_vaes, "AUTOMATIC1111: list the VAEs"},
-    {"GET", "/sdapi/v1/loras", list_loras, "AUTOMATIC1111: list the LoRAs"},
-    {"GET", "/sdapi/v1/upscalers", list_upscalers, "AUTOMATIC1111: list the upscalers"},
-    {"GET", "/sdapi/v1/latent-upscale-modes", list_latent_modes,
-     "AUTOMATIC1111: list the latent ones"},
-    {"GET", "/sdapi/v1/samplers", list_samplers, "AUTOMATIC1111: list the samplers"},
-    {"GET", "/sdapi/v1/schedulers", list_schedules, "AUTOMATIC1111: list the noise schedules"},
-    {"POST", "/sdapi/v1/refresh-checkpoints", refresh, "AUTOMATIC1111: look for new models"},
     {0},
 };

@@ -1,5 +1,6 @@
-// Settings without a prompt, which only enlarge their picture: by `hires_scale`, or to cover
-// `width` and `height`, or else by the upscaler's own factor.
+// Settings without a prompt, which only enlarge their picture: to cover `width` and `height`, or by
+// `hires_scale`, or else by the upscaler's own factor. What lies past both sides that were asked
+// for is cut off, unless `inpaint_area` is "whole".
 #pragma once
 
 #include "studio/settings.h"

@@ -8,7 +8,7 @@ static size_t bytes_of(const lamna_bitmap *b) {
     return (size_t)b->width * (size_t)b->height * 3;
 }
 
-static lamna_bitmap *create(int width, int height, lamna_error *err) {
+lamna_bitmap *lamna_picture_create(int width, int height, lamna_error *err) {
     const lamna_bitmap shape = {width, height};
     lamna_bitmap *b = lamna_alloc(sizeof *b + bytes_of(&shape), 1, err);
     if (b) *b = (lamna_bitmap){width, height, 3, (uint8_t *)(b + 1)};
@@ -35,7 +35,7 @@ static int within(int value, int count) {
 
 // The middle of a picture. Where the frame is larger, the edges repeat.
 static lamna_bitmap *frame(const lamna_bitmap *from, int width, int height, lamna_error *err) {
-    lamna_bitmap *to = create(width, height, err);
+    lamna_bitmap *to = lamna_picture_create(width, height, err);
     const int left = from->width / 2 - width / 2, top = from->height / 2 - height / 2;
     uint8_t *next = to ? to->pixels : NULL;
     for (int y = 0; to && y < height; y++)
@@ -64,7 +64,7 @@ bool lamna_fit_picture(lamna_session *session, const lamna_bitmap *picture, int 
     const lamna_operation resize = {sizeof resize, LAMNA_OPERATION_RESIZE,
                                     LAMNA_MAX((int)across, 1), LAMNA_MAX((int)down, 1),
                                     .filter = filter};
-    lamna_bitmap *scaled = create(resize.width, resize.height, err);
+    lamna_bitmap *scaled = lamna_picture_create(resize.width, resize.height, err);
     if (scaled && operate(session, &resize, picture, scaled, err))
         *out = frame(scaled, width, height, err);
     lamna_free(scaled);

@@ -13,7 +13,9 @@ typedef enum {
     LAMNA_FILL, // it lies within the frame, and its edges are drawn out
 } lamna_fitting;
 
-// `picture` is RGB. Free the result with lamna_image_free().
+lamna_bitmap *lamna_picture_create(int width, int height, lamna_error *err); // black
+
+// Pictures here are RGB. Free each with lamna_image_free().
 bool lamna_fit_picture(lamna_session *session, const lamna_bitmap *picture, int width, int height,
                        lamna_fitting fitting, lamna_filter filter, lamna_bitmap **out,
                        lamna_error *err);

@@ -8,12 +8,12 @@
 // One step of a large picture on a slow CPU takes minutes.
 enum { GPU_PATIENCE = 300, CPU_PATIENCE = 1800 };
 
-static bool is_cpu(const char *uri) {
+bool lamna_is_cpu(const char *uri) {
     return lamna_after(uri, "cpu") || lamna_after(uri, "ref");
 }
 
 int lamna_usual_patience(const char *uri) {
-    return is_cpu(uri) ? CPU_PATIENCE : GPU_PATIENCE;
+    return lamna_is_cpu(uri) ? CPU_PATIENCE : GPU_PATIENCE;
 }
 
 static lamna_worker *hire(lamna_crew *crew, const char *device, size_t size, lamna_error *err) {
@@ -74,7 +74,7 @@ bool lamna_crew_open(lamna_crew *crew, lamna_error *err) {
     if (!list || !*list) {
         survey s = {crew};
         if (!hire_opened(crew, "", 0, err)) return false;
-        if (!is_cpu(crew->workers[0]->uri)) lamna_devices(consider, &s);
+        if (!lamna_is_cpu(crew->workers[0]->uri)) lamna_devices(consider, &s);
         return lamna_error_pass(err, &s.error);
     }
     for (size_t size; *list; list += size + (list[size] == ',')) {

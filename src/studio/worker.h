@@ -59,6 +59,7 @@ bool lamna_crew_watch(lamna_crew *crew);
 bool lamna_crew_stop(lamna_crew *crew, lamna_error *err);
 void lamna_crew_close(lamna_crew *crew); // once it has stopped
 
+bool lamna_is_cpu(const char *uri);
 lamna_worker *lamna_crew_find(const lamna_crew *crew, const char *device); // or NULL
 lamna_worker_state lamna_worker_state_of(const lamna_worker *worker);      // with the queue's lock
 

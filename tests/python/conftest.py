@@ -84,6 +84,34 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def lavapipe(tmp_path_factory, lamna):
+    """The environment in which vulkan://0 is lavapipe, from $LAMNA_LAVAPIPE or the system."""
+    prefix = Path(os.environ.get("LAMNA_LAVAPIPE", "/usr"))
+    prefix = prefix if (prefix / "share/vulkan").is_dir() else Path("/usr")
+    drivers = list(prefix.glob("share/vulkan/icd.d/lvp_icd*.json"))
+    layers = prefix / "share/vulkan/explicit_layer.d"
+    if not drivers or not (layers / "VkLayer_khronos_validation.json").exists():
+        pytest.skip("lavapipe or the validation layers are not installed")
+    cache = tmp_path_factory.mktemp("vulkan")
+    (cache / "vulkan").symlink_to(prefix)
+    env = {
+        "LAMNA_CACHE": cache,
+        "GALLIVM_PERF": "nopt",
+        "VK_ICD_FILENAMES": drivers[0],
+        "VK_LAYER_PATH": layers,
+        "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+        "VK_KHRONOS_VALIDATION_CHECK_SHADERS_CACHING": "false",
+    }
+    for layer in prefix.glob("lib/libVkLayer_khronos_validation.so"):
+        (cache / layer.name).symlink_to(layer)  # its manifest names it without a path
+        env["LD_LIBRARY_PATH"] = cache
+    loaded = lamna("devices", env=env | {"VK_LOADER_DEBUG": "layer"})
+    assert re.search(r"llvmpipe.* => vulkan://0", loaded.stdout)
+    assert re.search(r"Insert instance layer.*VK_LAYER_KHRONOS_validation", loaded.stderr)
+    return env
+
+
+@pytest.fixture(scope="session")
 def root():
     return ROOT
 

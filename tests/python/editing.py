@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from diffusion import JOB, diffusers_draws, seeded
+from diffusion import JOB, SMALL, autoencoder, diffusers_draws, make_pipeline, seeded
 
 EDIT = JOB | {"width": 64, "height": 48, "steps": 5}
 
@@ -53,6 +53,16 @@ def controlnet(pipeline, seed):
         )
 
     return seeded(make, seed)
+
+
+def x4_upscaler():
+    unet = {"in_channels": 7, "num_class_embeds": 400, "only_cross_attention": [True, True, False]}
+    vae = autoencoder([16, 16, 32], scaling_factor=0.08333)
+    parts = make_pipeline(SMALL["sd21"].but(unet=unet, vae=vae)).components
+    parts = {name: part for name, part in parts.items() if part is not None}
+    return diffusers.StableDiffusionUpscalePipeline(
+        **parts, low_res_scheduler=diffusers.DDPMScheduler()
+    )
 
 
 def esrgan_weights(fold=1, width=16):

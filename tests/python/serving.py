@@ -1,12 +1,19 @@
 """A `lamna serve` of the test's own, on a free port of this machine."""
 
+import base64
 import contextlib
+import functools
 import http.client
+import io
 import json
 import os
+import re
 import subprocess
 import time
 from urllib.parse import urlsplit
+
+import jsonschema
+from PIL import Image
 
 from conftest import BUILD
 
@@ -15,12 +22,14 @@ ENDLESS = {"prompt": "a fox", "steps": 200, "batch_count": 100}
 
 
 class Server:
+    is_checked = False
+
     def __init__(self, output, *flags, **environment):
         self.output = output
         command = [BUILD / "lamna", "serve", "--port", 0, "--device", "cpu", "--model", "sample"]
         self.process = subprocess.Popen(
             list(map(str, [*command, "--output", output, *flags])),
-            env=os.environ | {"HF_HUB_OFFLINE": "1"} | environment,
+            env=os.environ | {"HF_HUB_OFFLINE": "1"} | {k: str(v) for k, v in environment.items()},
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -49,7 +58,35 @@ class Server:
         assert status in (None, response.status), (response.status, content)
         self.headers = response.headers
         is_json = response.headers["Content-Type"] == "application/json"
+        if is_json and path != "/openapi.json" and self.is_checked:
+            self.check(
+                method or ("GET" if body is None else "POST"), path, response.status, content
+            )
         return json.loads(content) if is_json else content
+
+    @functools.cached_property
+    def document(self):
+        return self.ask("/openapi.json")
+
+    def check(self, method, path, status, content):
+        """An answer must be what the OpenAPI document promises."""
+        for pattern, operations in self.document["paths"].items():
+            fits = re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", pattern), urlsplit(path).path)
+            if fits and method.lower() in operations:
+                answers = operations[method.lower()]["responses"]
+                answer = answers[str(status) if status < 400 else "default"]
+                schema = answer["content"]["application/json"]["schema"]
+                whole = schema | {"components": self.document["components"]}
+                jsonschema.Draft202012Validator(whole).validate(json.loads(content))
+
+    def add_input(self, image):
+        return self.ask("/api/inputs", png_of(image))["file"]
+
+    def picture(self, job, index=0):
+        return Image.open(io.BytesIO(self.ask("/" + job["pictures"][index]["url"])))
+
+    def metric(self, name):
+        return float(self.ask("/metrics").split(f"\nlamna_{name} ".encode())[1].split()[0])
 
     def submit(self, settings):
         return self.ask("/api/jobs", settings, 202)["id"]
@@ -73,11 +110,41 @@ class Server:
         return self.ask("/health", status=None)["jobs"]
 
 
+class CheckedServer(Server):
+    is_checked = True
+
+
+def png_of(image):
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    return file.getvalue()
+
+
+def encoded(image):
+    return base64.b64encode(png_of(image)).decode()
+
+
+def decoded(text):
+    return Image.open(io.BytesIO(base64.b64decode(text)))
+
+
 def eventually(check, seconds=120):
     deadline = time.monotonic() + seconds
     while not check():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
+
+
+def write_editing_models(folder, sample):
+    """A ControlNet for the sample, and an ESRGAN."""
+    from safetensors.torch import save_file
+
+    from diffusion import load_pipeline
+    from editing import controlnet, esrgan_weights
+
+    controlnet(load_pipeline(sample), 3).save_pretrained(folder / "controlnet/fox_canny")
+    (folder / "ESRGAN").mkdir()
+    save_file(esrgan_weights(), folder / "ESRGAN/RealESRGAN_x4plus.safetensors")
 
 
 def write_chat_model(folder):

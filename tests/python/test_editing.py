@@ -13,7 +13,6 @@ from scipy import ndimage
 
 from diffusion import (
     SMALL,
-    autoencoder,
     lamna_draws,
     levels_apart,
     make_pipeline,
@@ -32,6 +31,7 @@ from editing import (
     photo,
     saved,
     spandrel_loads,
+    x4_upscaler,
 )
 
 pytestmark = pytest.mark.slow
@@ -406,13 +406,7 @@ def test_a_model_can_hand_a_masked_job_on_to_itself(model, file):
 
 
 def test_the_x4_upscaler(lamna, file, tmp_path):
-    unet = {"in_channels": 7, "num_class_embeds": 400, "only_cross_attention": [True, True, False]}
-    vae = autoencoder([16, 16, 32], scaling_factor=0.08333)
-    parts = make_pipeline(SD21.but(unet=unet, vae=vae)).components
-    parts = {name: part for name, part in parts.items() if part is not None}
-    pipeline = diffusers.StableDiffusionUpscalePipeline(
-        **parts, low_res_scheduler=diffusers.DDPMScheduler()
-    )
+    pipeline = x4_upscaler()
     small = photo(20, 12)
     job = EDIT | {"model": save(pipeline, tmp_path / "x4"), "init": file(small), "width": 80}
     levels = [20, 300, 351]

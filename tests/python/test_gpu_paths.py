@@ -4,9 +4,7 @@ Vulkan runs on lavapipe under the validation layers, which must stay silent. Com
 so each kind of card takes a share of the table. On a real GPU, every path takes all of it.
 """
 
-import os
 import re
-from pathlib import Path
 
 import pytest
 
@@ -16,34 +14,6 @@ pytestmark = pytest.mark.slow
 
 PLAIN = "matrix=0"
 LOW_LIMITS = "matrix=0,f16=0,shared=32768,groups=5,allocation=3000000"
-
-
-@pytest.fixture(scope="module")
-def lavapipe(tmp_path_factory, lamna):
-    """The environment in which vulkan://0 is lavapipe, from $LAMNA_LAVAPIPE or the system."""
-    prefix = Path(os.environ.get("LAMNA_LAVAPIPE", "/usr"))
-    prefix = prefix if (prefix / "share/vulkan").is_dir() else Path("/usr")
-    drivers = list(prefix.glob("share/vulkan/icd.d/lvp_icd*.json"))
-    layers = prefix / "share/vulkan/explicit_layer.d"
-    if not drivers or not (layers / "VkLayer_khronos_validation.json").exists():
-        pytest.skip("lavapipe or the validation layers are not installed")
-    cache = tmp_path_factory.mktemp("vulkan")
-    (cache / "vulkan").symlink_to(prefix)
-    env = {
-        "LAMNA_CACHE": cache,
-        "GALLIVM_PERF": "nopt",
-        "VK_ICD_FILENAMES": drivers[0],
-        "VK_LAYER_PATH": layers,
-        "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-        "VK_KHRONOS_VALIDATION_CHECK_SHADERS_CACHING": "false",
-    }
-    for layer in prefix.glob("lib/libVkLayer_khronos_validation.so"):
-        (cache / layer.name).symlink_to(layer)  # its manifest names it without a path
-        env["LD_LIBRARY_PATH"] = cache
-    loaded = lamna("devices", env=env | {"VK_LOADER_DEBUG": "layer"})
-    assert re.search(r"llvmpipe.* => vulkan://0", loaded.stdout)
-    assert re.search(r"Insert instance layer.*VK_LAYER_KHRONOS_validation", loaded.stderr)
-    return env
 
 
 def assert_silent(result):

@@ -17,7 +17,6 @@ from lamna import Chat, Code, Error, Pipeline
 from lamna import _library as c
 from serving import Server
 from stand_in_hub import Hub, Repository
-from test_gpu_paths import lavapipe  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("shared_library")
 
@@ -172,7 +171,7 @@ def test_a_hub_cache_that_takes_nothing(build, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("mount", [read_only, full])
-def test_a_kernel_cache_that_takes_nothing(build, lavapipe, mount, tmp_path):  # noqa: F811
+def test_a_kernel_cache_that_takes_nothing(build, lavapipe, mount, tmp_path):
     kernels = lavapipe["LAMNA_CACHE"] / "kernels"
     shutil.rmtree(kernels, ignore_errors=True)
     kernels.mkdir()
@@ -196,6 +195,6 @@ def test_calls_may_fail(tool, root, calls, work):
 
 @pytest.mark.long
 @pytest.mark.parametrize("sweep", ["*, device", "generation, file", "chat, host"])
-def test_calls_may_fail_on_vulkan(tool, root, lavapipe, sweep):  # noqa: F811
+def test_calls_may_fail_on_vulkan(tool, root, lavapipe, sweep):
     result = tool("test_faults", "callers", sweep, "vulkan", cwd=root, env=lavapipe)
     assert "Validation" not in result.stdout + result.stderr

@@ -9,7 +9,6 @@ import pytest
 
 from diffusion import JOB, SMALL, diffusers_draws, lamna_draws, levels_apart, make_pipeline, save
 from editing import controlnet, edits, patch, photo, saved
-from test_gpu_paths import lavapipe  # noqa: F401
 from test_lora import as_kohya, train, written
 
 pytestmark = pytest.mark.slow
@@ -66,7 +65,7 @@ def assert_streaming_changes_nothing(folder, device, precision, **options):
 
 
 @pytest.mark.long
-def test_streamed_weights_give_the_same_bytes_on_lavapipe(tmp_path, lavapipe):  # noqa: F811
+def test_streamed_weights_give_the_same_bytes_on_lavapipe(tmp_path, lavapipe):
     env = lavapipe | {"LAMNA_VULKAN_LIMITS": "matrix=0,allocation=2000000"}
     assert_streaming_changes_nothing(tmp_path, "vulkan", "fp32", env=env)
 

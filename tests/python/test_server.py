@@ -7,10 +7,11 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import openapi_spec_validator
 import pytest
 from PIL import Image, PngImagePlugin
 
-from serving import ENDLESS, QUICK, Server, eventually
+from serving import ENDLESS, QUICK, CheckedServer, Server, eventually
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,7 @@ def server(tmp_path_factory, sample):
         shutil.copytree(sample, top / folder)
     (top / "models/checkpoints/twin.png").touch()
     flags = ["--models", top / "models", "--queue", 3, "--allow-host", "studio.test"]
-    with Server(top / "output", *flags, "--allow-origin", "http://friend.test") as running:
+    with CheckedServer(top / "output", *flags, "--allow-origin", "http://friend.test") as running:
         yield running
 
 
@@ -113,7 +114,7 @@ def test_no_request_names_a_file_outside_the_folders(server):
         "sample",
         "checkpoints/twin",
     ]
-    for key in ("model", "vae", "loras", "refiner", "hires_upscaler"):
+    for key in ("model", "vae", "loras", "refiner", "hires_upscaler", "script"):
         for name in (str(outside / "private"), "../elsewhere/private"):
             server.ask("/api/jobs", QUICK | {key: name}, 404)
     job = server.draw(QUICK | {"embeddings_folder": str(outside), "lora_folder": str(outside)})
@@ -129,6 +130,8 @@ def test_no_request_names_a_file_outside_the_folders(server):
         server.ask(f"/api/thumbnails/{way}", status=404)
         for key in ("init_image", "mask"):
             server.ask("/api/jobs", QUICK | {key: str(way)}, 404)
+        server.ask("/api/hints", {"image": str(way), "hint": "canny"}, 404)
+    server.ask(f"/api/defaults?model={outside}/private", status=404)
     server.ask("/api/jobs", QUICK | {"controls": [f"twin:{outside}/secret.png"]}, 404)
     assert all(p["file"][0].isdigit() for p in server.ask("/api/gallery")["pictures"])
 
@@ -168,10 +171,12 @@ def test_a_second_server_needs_its_own_port_and_folder(server, lamna, tmp_path):
 
 
 def test_every_documented_route_exists(server):
-    paths = server.ask("/openapi.json")["paths"]
-    schema = paths["/api/jobs"]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    openapi_spec_validator.validate(server.document)
+    schema = server.document["components"]["schemas"]["Settings"]
     assert schema["properties"]["width"]["maximum"] == 2048
-    for path, methods in paths.items():
+    for path, methods in server.document["paths"].items():
+        for operation in methods.values():
+            assert all(answer["content"] for answer in operation["responses"].values()), path
         server.ask(path, method="PUT", status=405)
         if "get" in methods and "{" not in path and path != "/api/events":
             server.ask(path)

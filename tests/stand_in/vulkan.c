@@ -2,6 +2,8 @@
 //
 //     STAND_IN_LOADER  the real loader's path
 //     STAND_IN_CARDS   "VENDOR,KIND,NAME;...": a PCI number, and discrete, integrated or metal
+//     STAND_IN_TROUBLE a folder. While it holds a file "lost", waiting for a card fails as when one
+//                      falls off its bus; while it holds "hung", the wait does not return.
 //
 // A metal card behaves as MoltenVK's does: an instance sees it only if it asks for portability, and
 // it opens only with the portability subset.
@@ -10,6 +12,7 @@
 #include <dlfcn.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
@@ -130,6 +133,18 @@ static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *a
     return fault ? fault : REAL(QueueSubmit)(queue, count, about, fence);
 }
 
+static bool has_trouble(const char *name) {
+    const char *folder = getenv("STAND_IN_TROUBLE");
+    char path[4096];
+    return folder && snprintf(path, sizeof path, "%s/%s", folder, name) > 0 && !access(path, F_OK);
+}
+
+static VkResult WaitSemaphores(VkDevice owner, const VkSemaphoreWaitInfo *about, uint64_t timeout) {
+    while (has_trouble("hung")) usleep(10000);
+    const VkResult result = REAL(WaitSemaphores)(owner, about, timeout);
+    return has_trouble("lost") ? VK_ERROR_DEVICE_LOST : result;
+}
+
 PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance owner, const char *name) {
 #define OWN(function)                                                                              \
     { "vk" #function, (PFN_vkVoidFunction)(function) }
@@ -149,6 +164,7 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance owner, const char *name) {
         OWN(AllocateMemory),
         OWN(CreateShaderModule),
         OWN(QueueSubmit),
+        OWN(WaitSemaphores),
     };
     if (!find_real) {
         void *found = dlsym(dlopen(getenv("STAND_IN_LOADER"), RTLD_NOW), __func__);
