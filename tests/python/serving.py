@@ -12,7 +12,6 @@ import subprocess
 import time
 from urllib.parse import urlsplit
 
-import jsonschema
 from PIL import Image
 
 from conftest import BUILD
@@ -22,8 +21,6 @@ ENDLESS = {"prompt": "a fox", "steps": 200, "batch_count": 100}
 
 
 class Server:
-    is_checked = False
-
     def __init__(self, output, *flags, **environment):
         self.output = output
         command = [BUILD / "lamna", "serve", "--port", 0, "--device", "cpu", "--model", "sample"]
@@ -58,26 +55,14 @@ class Server:
         assert status in (None, response.status), (response.status, content)
         self.headers = response.headers
         is_json = response.headers["Content-Type"] == "application/json"
-        if is_json and path != "/openapi.json" and self.is_checked:
+        if is_json:
             self.check(
                 method or ("GET" if body is None else "POST"), path, response.status, content
             )
         return json.loads(content) if is_json else content
 
-    @functools.cached_property
-    def document(self):
-        return self.ask("/openapi.json")
-
     def check(self, method, path, status, content):
-        """An answer must be what the OpenAPI document promises."""
-        for pattern, operations in self.document["paths"].items():
-            fits = re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", pattern), urlsplit(path).path)
-            if fits and method.lower() in operations:
-                answers = operations[method.lower()]["responses"]
-                answer = answers[str(status) if status < 400 else "default"]
-                schema = answer["content"]["application/json"]["schema"]
-                whole = schema | {"components": self.document["components"]}
-                jsonschema.Draft202012Validator(whole).validate(json.loads(content))
+        """Sees every answer that is JSON."""
 
     def add_input(self, image):
         return self.ask("/api/inputs", png_of(image))["file"]
@@ -111,7 +96,25 @@ class Server:
 
 
 class CheckedServer(Server):
-    is_checked = True
+    """Its answers must be what its OpenAPI document promises."""
+
+    @functools.cached_property
+    def document(self):
+        return self.ask("/openapi.json")
+
+    def check(self, method, path, status, content):
+        import jsonschema
+
+        if path == "/openapi.json":
+            return
+        for pattern, operations in self.document["paths"].items():
+            fits = re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", pattern), urlsplit(path).path)
+            if fits and method.lower() in operations:
+                answers = operations[method.lower()]["responses"]
+                answer = answers[str(status) if status < 400 else "default"]
+                schema = answer["content"]["application/json"]["schema"]
+                whole = schema | {"components": self.document["components"]}
+                jsonschema.Draft202012Validator(whole).validate(json.loads(content))
 
 
 def png_of(image):
