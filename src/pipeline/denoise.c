@@ -50,7 +50,7 @@ static void describe(lamna_job *job, lamna_network *unet, unsigned controls) {
 }
 
 // The UNet with just those ControlNets; or, where the job has none such, with all of them.
-static const lamna_network *unet_with(const lamna_job *job, unsigned controls) {
+static lamna_network *unet_with(lamna_job *job, unsigned controls) {
     for (size_t i = 0; i < job->lighter_count; i++)
         if (job->lighter[i].controls == controls) return &job->lighter[i];
     return &job->unet;
@@ -85,32 +85,40 @@ static bool write_conditions(const lamna_job *job, lamna_error *err) {
             lamna_routine_write(unet, "guidance", &guidance, sizeof guidance, err));
 }
 
-// Runs a program of a lighter UNet on the inputs that the whole one was given.
-static bool stand_in(const lamna_job *job, lamna_routine *lighter, lamna_stage stage,
-                     lamna_error *err) {
-    const lamna_plan *plan = lamna_routine_plan(lighter);
-    for (const lamna_port *p = plan->ports.items; p < plan->ports.items + plan->ports.count; p++)
+// A lighter UNet runs on the inputs that the whole one was given.
+static bool run(const lamna_network *unet, lamna_stage stage, lamna_error *err) {
+    lamna_routine *own = unet->routine, *whole = unet->job->unet.routine;
+    const lamna_plan *plan = lamna_routine_plan(own);
+    for (size_t i = 0; own != whole && i < plan->ports.count; i++) {
+        const lamna_port *p = &plan->ports.items[i];
         if (plan->regions.items[p->region].stage == stage && strcmp(p->name, "latent") != 0 &&
-            !lamna_routine_pass(lighter, p->name, 0, job->unet.routine, p->name, err))
+            !lamna_routine_pass(own, p->name, 0, whole, p->name, err))
             return false;
-    return lamna_routine_run(lighter, stage, err);
+    }
+    return lamna_routine_run(own, stage, err);
+}
+
+// Each UNet hears the words just before it needs them: where networks take turns, a run is a load.
+static lamna_network *briefed_unet(lamna_job *job, size_t evaluation, lamna_error *err) {
+    lamna_network *unet = unet_with(job, lamna_controls_steering(job, evaluation));
+    if (!unet->is_briefed) unet->is_briefed = run(unet, LAMNA_STAGE_REQUEST, err);
+    return unet->is_briefed ? unet : NULL;
 }
 
 static bool give_words(lamna_job *job, int step, lamna_error *err) {
-    bool ok = lamna_encode(job, step, err);
-    for (size_t i = 0; ok && i < job->lighter_count; i++)
-        ok = stand_in(job, job->lighter[i].routine, LAMNA_STAGE_REQUEST, err);
-    return ok;
+    job->unet.is_briefed = false;
+    for (size_t i = 0; i < job->lighter_count; i++) job->lighter[i].is_briefed = false;
+    return lamna_encode(job, step, err);
 }
 
 // Whichever plan runs, the sampler's state ends in the whole UNet's ports.
-static bool evaluate(const lamna_job *job, size_t evaluation, lamna_error *err) {
-    lamna_routine *whole = job->unet.routine;
-    lamna_routine *own = unet_with(job, lamna_controls_steering(job, evaluation))->routine;
-    if (own == whole) return lamna_routine_run(whole, LAMNA_STAGE_STEP, err);
-    return stand_in(job, own, LAMNA_STAGE_STEP, err) &&
-           lamna_routine_pass(whole, LAMNA_SLOTS_PORT, 0, own, LAMNA_SLOTS_PORT, err) &&
-           lamna_routine_pass(whole, "latent", 0, own, "latent", err);
+static bool evaluate(lamna_job *job, size_t evaluation, lamna_error *err) {
+    const lamna_network *unet = briefed_unet(job, evaluation, err);
+    if (!unet || !run(unet, LAMNA_STAGE_STEP, err)) return false;
+    lamna_routine *own = unet->routine, *whole = job->unet.routine;
+    return own == whole ||
+           (lamna_routine_pass(whole, LAMNA_SLOTS_PORT, 0, own, LAMNA_SLOTS_PORT, err) &&
+            lamna_routine_pass(whole, "latent", 0, own, "latent", err));
 }
 
 // The host stays one evaluation ahead: it draws the next one's noise while the device works.
@@ -136,6 +144,6 @@ bool lamna_denoise(lamna_job *job, lamna_error *err) {
     return lamna_job_advance(job, LAMNA_PHASE_ENCODE, 0, 0, err) && write_conditions(job, err) &&
            lamna_source_start(job, err) && (!job->noise || lamna_start(job, job->sampler, err)) &&
            lamna_controls_start(job, err) &&
-           give_words(job, job->schedule.evaluations[0].step, err) &&
+           give_words(job, job->schedule.evaluations[0].step, err) && briefed_unet(job, 0, err) &&
            lamna_engine_wait(job->engine, 0, err) && iterate(job, err);
 }

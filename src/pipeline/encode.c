@@ -129,7 +129,6 @@ bool lamna_encode(lamna_job *job, int step, lamna_error *err) {
     const bool given = lamna_given_text(job);
     for (size_t i = 0; !given && i < job->model->encoder_count; i++)
         if (!run_encoder(job, i, step, err)) return false;
-    if (job->parts & LAMNA_DO_TEXT) return lamna_handover_text(job, err);
-    return (given ? lamna_handover_text(job, err) : pass_to_unet(job, err)) &&
-           lamna_routine_run(job->unet.routine, LAMNA_STAGE_REQUEST, err);
+    return given || (job->parts & LAMNA_DO_TEXT) ? lamna_handover_text(job, err)
+                                                 : pass_to_unet(job, err);
 }

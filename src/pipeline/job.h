@@ -50,6 +50,7 @@ typedef struct {
     lamna_routine *routine;
     int tile;          // of a VAE, as lamna_vae_config has it
     unsigned controls; // of a UNet: a bit for each of the job's ControlNets that it holds
+    bool is_briefed;   // of a UNet: its request program has run on the current words
     lamna_error error; // of preparing, which happens on a thread of its own
 } lamna_network;
 
@@ -248,7 +249,7 @@ bool lamna_networks_acquire(lamna_network *const *networks, size_t count, lamna_
 
 // The stages. Each describes its network, and once that is placed, queues its work.
 void lamna_encode_describe(lamna_job *job, size_t index);
-// Gives the UNet, or else the handover, the prompts as they read at that step.
+// Gives the UNet's ports, or else the handover, the prompts as they read at that step.
 bool lamna_encode(lamna_job *job, int step, lamna_error *err);
 // The UNet's ports that it fills: "context.0" and so on, and "pooled".
 const char *lamna_context_port(size_t encoder);

@@ -228,6 +228,14 @@ def test_a_controlnet_is_not_computed_outside_its_span(model, control, file, tmp
     assert "not finite" in active.error
 
 
+def test_a_span_costs_one_more_load_where_networks_take_turns(model, control, file):
+    unit = control("sd21")[1] | {"image": file(photo())}
+    whole, short = (model("sd21")[1] | {"controls": [unit | {"end": end}]} for end in (1, 0.5))
+    _, first, second = lamna_draws([short | {"ondemand": True}, whole, short])
+    assert second.loads <= first.loads + 1
+    assert np.array_equal(second.pixels, lamna_draws([short])[0].pixels)
+
+
 def test_controlnets_with_more_turns_than_a_job_has_plans(model, control, file):
     pipeline, job = model("sd15")
     spans = [(0, 0.4), (0.2, 0.6), (0.4, 0.8)]
@@ -271,6 +279,28 @@ def test_two_controlnets_with_computed_hints(model, control, file):
         assert levels_apart(outcome.pixels, theirs) <= 1
     assert "32x24, and was fitted to 64x48" in outcomes[0].notices[0]
     assert outcomes[1].preparations == 0
+
+
+@pytest.mark.parametrize("name", ["sd21", "sdxl"])
+def test_a_controlnet_over_a_picture_and_through_hires_fix(model, control, file, name):
+    (pipeline, job), (network, unit) = model(name), control(name)
+    hint = photo(seed=2)
+    job = job | {"controls": [unit | {"image": file(hint), "end": 0.7}]}
+    edited, small, large = lamna_draws(
+        [
+            job | {"init": file(photo()), "strength": 0.6},
+            job,
+            job | {"hires": 1.5, "upscaler": "resample"},
+        ]
+    )
+    more = {"control_image": hint, "control_guidance_end": 0.7, "strength": 0.6}
+    more |= {"controlnet_conditioning_scale": 1.0}
+    theirs = steers(pipeline, job, network, "Img2Img", image=photo(), **more)
+    assert levels_apart(edited.pixels, theirs) <= 1
+    start = Image.fromarray(small.pixels[0]).resize((96, 72), Image.LANCZOS)
+    job |= {"width": 96, "height": 72}
+    theirs = steers(pipeline, job, network, "Img2Img", image=start, **more)
+    assert levels_apart(large.pixels, theirs) <= 1
 
 
 def test_a_controlnet_beside_an_inpainting_model(model, control, file):

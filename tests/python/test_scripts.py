@@ -61,10 +61,20 @@ def test_the_stages_give_the_bytes_of_the_plain_pipeline(script, init, tmp_path,
     assert (outcomes[1].preparations, outcomes[1].loads) == (0, 0)
 
 
-def test_a_script_holds_one_network_at_a_time_like_any_job(script):
-    job = SMALLEST | {"ondemand": True}
-    plain, scripted = lamna_draws([job, job | script(STAGES)])
+def test_a_script_keeps_within_the_memory_limit(script):
+    (plain,) = lamna_draws([SMALLEST])
+    limit = plain.peak_bytes * 9 // 10
+    source = "return decode(denoise { text = encode() * 1 } + 0):blur { sigma = 0 }"
+    (scripted,) = lamna_draws([SMALLEST | script(source) | {"memory_limit": limit}])
     assert np.array_equal(scripted.pixels, plain.pixels)
+    assert scripted.peak_bytes <= limit
+
+
+def test_the_manuals_script_runs(script, root):
+    source = (root / "docs/scripts.md").read_text().split("```lua")[1].partition("```")[0]
+    plain, both = lamna_draws([SMALLEST, SMALLEST | script(source)])
+    assert np.array_equal(both.pixels[:, :, :64], plain.pixels)
+    assert both.shape[1:] == [48, 128, 3]
 
 
 def test_each_picture_of_a_batch_is_repainted_from_its_own(script, init, tmp_path):

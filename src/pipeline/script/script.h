@@ -109,10 +109,10 @@ typedef struct {
 } lamna_script_stage;
 
 // Reads `job`, and over it the table at that index, if any. It leaves values on the stack.
-void lamna_stage_read(lua_State *L, int index, lamna_script_stage *out);
+void lamna_stage_read(lua_State *L, int index, lamna_script_stage *s);
 const char *lamna_esrgan_of(lua_State *L); // the request's file, which it must have
 // Makes those pictures the stage's `init`.
-void lamna_stage_start_from(lamna_script_stage *stage, const lamna_array *pictures);
+void lamna_stage_start_from(lamna_script_stage *s, const lamna_array *pictures);
 
 // stages.c
 void lamna_stages_introduce(lua_State *L);
