@@ -32,6 +32,7 @@ static bool guarded_alloc(lamna_device *device, size_t bytes, lamna_address *out
     bool ok = poison(device, *out, bytes + GUARD, err) &&
               LAMNA_PUSH(guards.allocations, err, (allocation){*out, bytes});
     lamna_lock_leave(&guards.lock);
+    if (!ok) guards.real->free(device, *out);
     return ok;
 }
 

@@ -14,7 +14,9 @@
 
 enum { TURING = 75 };
 
-// Of a vendor's families that fit a driver's report, the first is the likeliest.
+// Of a vendor's families that fit a driver's report, the first is the likeliest. Where waves are
+// 64 wide, 64 KB is a whole processor's shared memory, and a block that took more than half would
+// run alone.
 // clang-format off
 static const lamna_family families[] = {
     // name, chips, vendor, subgroup, registers, processors, shared KB twice, matrix
@@ -23,12 +25,12 @@ static const lamna_family families[] = {
     {"rdna4",     {"gfx12"},           LAMNA_VENDOR_AMD,      32, 128,  56, 64,  64, {16, 16, 16}},
     {"rdna2",     {"gfx103"},          LAMNA_VENDOR_AMD,      32, 128,  40, 64,  64},
     {"rdna1",     {"gfx101"},          LAMNA_VENDOR_AMD,      32, 128,  36, 64,  64},
-    {"cdna3",     {"gfx94", "gfx95"},  LAMNA_VENDOR_AMD,      64, 255, 304, 64,  64, {16, 16, 16}},
-    {"cdna2",     {"gfx90a"},          LAMNA_VENDOR_AMD,      64, 255, 104, 64,  64, {16, 16, 16}},
-    {"cdna1",     {"gfx908"},          LAMNA_VENDOR_AMD,      64, 128, 120, 64,  64, {16, 16, 16}},
-    {"rgcn5",     {"gfx90"},           LAMNA_VENDOR_AMD,      64, 128,  56, 32,  64},
-    {"rgcn4",     {"gfx8"},            LAMNA_VENDOR_AMD,      64, 128,  36, 32,  64},
-    {"rgcn3",     {0},                 LAMNA_VENDOR_AMD,      64, 128,  32, 32,  64},
+    {"cdna3",     {"gfx94", "gfx95"},  LAMNA_VENDOR_AMD,      64, 255, 304, 64,  32, {16, 16, 16}},
+    {"cdna2",     {"gfx90a"},          LAMNA_VENDOR_AMD,      64, 255, 104, 64,  32, {16, 16, 16}},
+    {"cdna1",     {"gfx908"},          LAMNA_VENDOR_AMD,      64, 128, 120, 64,  32, {16, 16, 16}},
+    {"rgcn5",     {"gfx90"},           LAMNA_VENDOR_AMD,      64, 128,  56, 32,  32},
+    {"rgcn4",     {"gfx8"},            LAMNA_VENDOR_AMD,      64, 128,  36, 32,  32},
+    {"rgcn3",     {0},                 LAMNA_VENDOR_AMD,      64, 128,  32, 32,  32},
     {"ampere",    {"sm_8"},            LAMNA_VENDOR_NVIDIA,   32, 255,  46, 48,  99, {16, 16, 16}},
     {"turing",    {"sm_7"},            LAMNA_VENDOR_NVIDIA,   32, 255,  36, 48,  64, {16, 16, 16}},
     {"hopper",    {"sm_9"},            LAMNA_VENDOR_NVIDIA,   32, 255, 132, 48, 227, {16, 16, 16}},

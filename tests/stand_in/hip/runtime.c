@@ -317,11 +317,13 @@ int hipMemcpyDtoDAsync(void *to, const void *from, size_t bytes, stream *s) {
 }
 
 int hipMemcpyHtoDAsync(void *to, const void *from, size_t bytes, stream *s) {
-    return hipMemcpyDtoDAsync(to, from, bytes, s);
+    ENTER;
+    return give(s, &(work){COPY, to, from, bytes});
 }
 
 int hipMemcpyDtoHAsync(void *to, const void *from, size_t bytes, stream *s) {
-    return hipMemcpyDtoDAsync(to, from, bytes, s);
+    ENTER;
+    return give(s, &(work){COPY, to, from, bytes});
 }
 
 // Graphs.
