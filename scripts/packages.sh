@@ -11,7 +11,6 @@ engine_packages=(
     liblua5.4-dev
     libpcre2-dev
     libpng-dev
-    libsqlite3-dev
     libssl-dev
     libutf8proc-dev
     libvulkan-dev libshaderc1
@@ -24,6 +23,7 @@ program_packages=(
     libcmocka-dev
     libmicrohttpd-dev
     libnats-dev
+    libsqlite3-dev
 )
 build_packages=("${tool_packages[@]}" "${engine_packages[@]}" "${program_packages[@]}")
 deb_packages=(dpkg-dev file)

@@ -31,7 +31,9 @@ const lamna_command *lamna_command_find(const char *name, lamna_error *err) {
 
     size_t distance = lamna_word_distance(name, nearest->name);
     if (distance == 0) return nearest;
-    if (distance <= 2)
+    if (strcmp(name, "fetch-nvidia") == 0) // the launcher's
+        lamna_error_set(err, LAMNA_INVALID, "outside a checkout, run lamna-fetch-nvidia");
+    else if (distance <= 2)
         lamna_error_set(err, LAMNA_INVALID, "there is no command \"%s\"; did you mean %s?", name,
                         nearest->name);
     else

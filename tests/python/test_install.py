@@ -95,6 +95,7 @@ def test_the_fetcher_runs_without_the_checkout(prefix, tmp_path):
     (tmp_path / "nvidia-smi").chmod(0o755)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     assert "driver 525" in run(prefix / "bin/lamna-fetch-nvidia", env=env, status=1).stderr
+    assert "lamna-fetch-nvidia" in run(prefix / "bin/lamna", "fetch-nvidia", status=2).stderr
 
 
 def test_the_manual_page_has_all_of_the_help(prefix, lamna):
