@@ -130,6 +130,14 @@ size_t lamna_residence_dismiss(lamna_residence *residence, const char *name) {
     return found;
 }
 
+bool lamna_residence_has_dismissed(lamna_residence *residence) {
+    bool found = false;
+    lamna_lock_enter(&residence->lock);
+    for (size_t i = 0; i < residence->count; i++) found |= residence->residents[i].is_dismissed;
+    lamna_lock_leave(&residence->lock);
+    return found;
+}
+
 void lamna_residence_sweep(lamna_residence *residence) {
     const size_t count = residence->count;
     for (size_t at = count; at-- > 0;) {

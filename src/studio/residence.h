@@ -52,5 +52,6 @@ bool lamna_residence_made_room(lamna_residence *residence, lamna_error *err);
 
 // Any thread may mark the models of that name, or all for NULL. Returns how many there were.
 size_t lamna_residence_dismiss(lamna_residence *residence, const char *name);
+bool lamna_residence_has_dismissed(lamna_residence *residence); // for any thread too
 // Closes those, and gives the device's memory back.
 void lamna_residence_sweep(lamna_residence *residence);

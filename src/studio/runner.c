@@ -260,7 +260,7 @@ bool lamna_runner_warm(lamna_runner *runner, const lamna_settings *settings,
     lamna_order order = {0};
     lamna_result *result = NULL;
     bool ok = lamna_order_make(settings, home->session, home->residents[0].model, &order, err);
-    order.request.steps = 1;
+    order.request.steps = 2; // one alone draws a notice from some schedulers
     ok = ok && lamna_generate(home->residents[0].model, &order.request, callbacks, &result, err);
     lamna_result_free(result);
     lamna_order_release(&order);

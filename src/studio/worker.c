@@ -124,9 +124,11 @@ static void hold(lamna_worker *worker, lamna_ticket *ticket) {
 
 // Whoever finds the runner free closes the models that were dismissed.
 static void sweep(lamna_worker *worker) {
-    if (!lamna_lock_try(&worker->turn)) return;
-    lamna_residence_sweep(&worker->runner.residence);
-    lamna_lock_leave(&worker->turn);
+    lamna_residence *home = &worker->runner.residence;
+    while (lamna_residence_has_dismissed(home) && lamna_lock_try(&worker->turn)) {
+        lamna_residence_sweep(home);
+        lamna_lock_leave(&worker->turn);
+    }
 }
 
 static void *work(void *context) {

@@ -1,6 +1,7 @@
 """`lamna serve`: its jobs, its gallery, and what it refuses."""
 
 import base64
+import contextlib
 import io
 import json
 import shutil
@@ -108,6 +109,21 @@ def test_a_large_body_is_refused(server):
     server.ask("/api/jobs", iter([b" " * 2**16] * 17), 413)
 
 
+def test_large_bodies_have_one_limit_between_them(server):
+    most = 32 << 20
+
+    def probe():
+        return server.ask("/api/inputs", bytes(most), None)["error"]["type"]
+
+    with contextlib.ExitStack() as stack:
+        for _ in range(16):
+            stalled = stack.enter_context(server.connect())
+            stalled.request("POST", "/api/inputs", bytes(most - 1), {"Content-Length": str(most)})
+        eventually(lambda: probe() == "busy")
+        server.draw(QUICK)
+    eventually(lambda: probe() != "busy")
+
+
 def test_no_request_names_a_file_outside_the_folders(server):
     outside = server.output.parent / "elsewhere"
     assert [m["name"] for m in server.ask("/api/studio")["models"]] == [
@@ -119,6 +135,12 @@ def test_no_request_names_a_file_outside_the_folders(server):
             server.ask("/api/jobs", QUICK | {key: name}, 404)
     job = server.draw(QUICK | {"embeddings_folder": str(outside), "lora_folder": str(outside)})
     assert "elsewhere" not in json.dumps(job)
+
+    (outside / "own.safetensors").write_text("not weights")
+    (server.output.parent / "models/Lora").mkdir(exist_ok=True)
+    for name in (outside / "own", "../../elsewhere/own", "../../elsewhere/own.safetensors"):
+        ended = server.events(server.submit(QUICK | {"prompt": f"a fox <lora:{name}:1>"}))[-1]
+        assert ended["error"]["type"] == "not_found", ended
 
     Image.new("RGB", (8, 8)).save(outside / "secret.png")
     (server.output / "link.png").symlink_to(outside / "secret.png")

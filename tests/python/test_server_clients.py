@@ -360,6 +360,17 @@ def test_openai_chat(client, lamna, models):
     assert (cut.message.content, cut.finish_reason) == (wanted["text"].split(stop)[0], "stop")
 
 
+def test_chat_and_pictures_share_a_device(client, server):
+    def take_turns():
+        client.chat.completions.create(model="tiny", messages=ASKED, max_tokens=2)
+        client.images.generate(prompt="a fox", size="64x64", extra_body={"steps": 1})
+        return server.metric("plans_prepared_total"), server.metric("device_memory_bytes")
+
+    assert take_turns() == take_turns()
+    [device] = server.ask("/api/studio")["devices"]
+    assert [model["kind"] for model in device["models"]] == ["model", "chat_model"]
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_openai_completions(client, server):
     request = {"model": "tiny", "prompt": "The fox", "max_tokens": 12, "temperature": 1.5}
