@@ -8,7 +8,7 @@ With no mode: the linters, the C tests and the Python tests.
   --published  download the published models, and compare Lamna with diffusers on them
   --long       the tests that take too long for CI: soaks, whole sweeps, other systems
   --sanitize   the C tests under AddressSanitizer and UndefinedBehaviorSanitizer, and
-               the embedding test under ThreadSanitizer
+               embedding, the server and the cluster under ThreadSanitizer
   --lint       clang-format, clang-tidy, ruff, mypy, shellcheck and deno"
 
 venv=${LAMNA_VENV:-$root/.venv}
@@ -97,9 +97,14 @@ test_c() {
 # Unoptimised and without the CPU's kernels, since building takes far longer than the test.
 check_threads() (
     lock "$build-threads"
-    compile "$build-threads" test_embedding -DLAMNA_TESTS=ON -DLAMNA_SANITIZE=thread \
-        -DLAMNA_CPU=OFF -DCMAKE_BUILD_TYPE=Debug
-    TSAN_OPTIONS=halt_on_error=1 "$build-threads/tests/test_embedding"
+    local target
+    for target in test_embedding lamna-cli; do
+        compile "$build-threads" "$target" -DLAMNA_TESTS=ON -DLAMNA_SANITIZE=thread \
+            -DLAMNA_CPU=OFF -DCMAKE_BUILD_TYPE=Debug
+    done
+    prepare_python && prepare_nats || exit
+    export TSAN_OPTIONS=halt_on_error=1 LAMNA_BUILD=$build-threads
+    "$build-threads/tests/test_embedding" && "$venv/bin/python" -m pytest tests/python/test_threads.py
 )
 
 test_python() {

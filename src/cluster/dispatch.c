@@ -131,24 +131,39 @@ static bool post(const keeper *k, lamna_posting *p) {
     return ok || err.code == LAMNA_INVALID;
 }
 
-// Finds the jobs that NATS has lost: their lane is gone, or is empty though they wait.
+// A lane that holds fewer jobs than were put there has lost some. Later ones overtake those, so
+// they are, or will come to be, the oldest that wait.
+static void find_lost(const lamna_dispatch *d, const lamna_lane *lane) {
+    int64_t lost = -(int64_t)(lane->waiting + lane->out);
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < d->postings.count; i++) {
+            lamna_posting *p = d->postings.items[i];
+            if (!p->is_posted || strcmp(p->lane.text, lane->name.text) != 0) continue;
+            if (pass == 0)
+                lost++;
+            else if (!p->is_held && lost-- > 0)
+                p->is_posted = false;
+        }
+    }
+}
+
 static void audit(const keeper *k) {
     lamna_dispatch *d = k->dispatch;
     lamna_lanes lanes;
     lamna_lock_leave(&d->lock);
     const bool is_known = lamna_lanes_list(&d->link, &lanes, NULL);
-    json_object_clear(k->open);
-    for (size_t i = 0; i < lanes.list.count; i++)
-        json_object_set_new(k->open, lanes.list.items[i].name.text, json_true());
     lamna_lock_enter(&d->lock);
 
-    json_t *seen = json_object();
+    json_object_clear(k->open);
+    for (size_t i = 0; is_known && i < lanes.list.count; i++) {
+        json_object_set_new(k->open, lanes.list.items[i].name.text, json_true());
+        find_lost(d, &lanes.list.items[i]);
+    }
+    // A lane that is gone may have left its jobs behind, so only the first goes again, to open it.
+    json_t *seen = json_copy(k->open);
     for (size_t i = 0; is_known && i < d->postings.count; i++) {
         lamna_posting *p = d->postings.items[i];
-        const lamna_lane *lane = lamna_lanes_find(&lanes, p->lane.text);
-        if (p->is_held || (lane && lane->waiting + lane->out > 0)) continue;
-        // The jobs of a lane that is gone may well be there still: the first opens it again.
-        if (!lane && json_object_get(seen, p->lane.text)) continue;
+        if (p->is_held || json_object_get(seen, p->lane.text)) continue;
         json_object_set_new(seen, p->lane.text, json_true());
         p->is_posted = false;
     }
@@ -169,7 +184,7 @@ static void explain_wait(lamna_dispatch *d, lamna_posting *p, bool has_workers) 
 
 static void inspect(lamna_dispatch *d, bool was_away) {
     const double now = lamna_seconds();
-    json_t *workers = lamna_roster_list(&d->roster);
+    const bool has_workers = lamna_roster_size(&d->roster) > 0;
     for (size_t i = d->postings.count; i-- > 0;) {
         lamna_posting *p = d->postings.items[i];
         // While the server cannot hear, silence is nobody's fault.
@@ -183,9 +198,8 @@ static void inspect(lamna_dispatch *d, bool was_away) {
         else if (p->is_held && now - p->heard > d->lease)
             lamna_posting_lapse(d, p, "fell silent");
         else if (!p->is_held && now - p->heard > 1.5 * LAMNA_GREETING_SECONDS)
-            explain_wait(d, p, json_array_size(workers) > 0);
+            explain_wait(d, p, has_workers);
     }
-    json_decref(workers);
 }
 
 static void *keep(void *context) {
@@ -253,6 +267,14 @@ bool lamna_dispatch_start(lamna_dispatch *d, lamna_error *err) {
     for (size_t i = 0; ok && i < LAMNA_CLERKS; i++)
         ok = lamna_thread_start(&d->clerks[i], answer, d, err);
     return ok && lamna_thread_start(&d->taker, take, d, err);
+}
+
+size_t lamna_dispatch_unload(lamna_dispatch *d, const char *name) {
+    if (!d->queue) return 0;
+    json_t *order = json_pack("{ss}", "unload", name ? name : "");
+    const bool is_told = lamna_link_tell(&d->link, LAMNA_SUBJECT_BELL, order, NULL, 0, NULL);
+    json_decref(order);
+    return is_told ? lamna_roster_count_models(&d->roster, name) : 0;
 }
 
 bool lamna_dispatch_stop(lamna_dispatch *d, lamna_error *err) {

@@ -54,6 +54,8 @@ bool lamna_dispatch_open(lamna_dispatch *dispatch, const lamna_link_options *opt
                          lamna_error *err);
 // Only once the queue is restored, since a job that it does not hold is taken for ended.
 bool lamna_dispatch_start(lamna_dispatch *dispatch, lamna_error *err);
+// Asks the workers to close the models of that title, or all for NULL. Returns how many they had.
+size_t lamna_dispatch_unload(lamna_dispatch *dispatch, const char *name);
 // Closes the queue, and waits for its jobs. Fails where NATS has sent the server away.
 bool lamna_dispatch_stop(lamna_dispatch *dispatch, lamna_error *err);
 void lamna_dispatch_close(lamna_dispatch *dispatch);

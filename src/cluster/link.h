@@ -11,8 +11,8 @@
 // Of every message. Keys may be added within a version; their meanings never change.
 enum { LAMNA_CLUSTER_VERSION = 1 };
 
-#define LAMNA_SUBJECT_JOBS "lamna.jobs"       // .LANE: the work queue
-#define LAMNA_SUBJECT_BELL "lamna.bell"       // a server has queued a job
+#define LAMNA_SUBJECT_JOBS "lamna.jobs" // .LANE: the work queue
+#define LAMNA_SUBJECT_BELL "lamna.bell" // a server has queued a job, or has a model to "unload"
 #define LAMNA_SUBJECT_WORKERS "lamna.workers" // each worker says that it is there
 #define LAMNA_SUBJECT_SERVER "lamna.server"   // .ID: workers ask that server
 

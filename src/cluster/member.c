@@ -126,6 +126,18 @@ static double take_one(lamna_member *m, prospects *all, natsSubscription **inbox
     return wait;
 }
 
+static void heed(lamna_member *m, natsMsg *ring) {
+    lamna_residence *home = &m->runner->residence;
+    lamna_letter order;
+    if (lamna_letter_read(ring, &order, NULL) && json_object_get(order.head, "unload")) {
+        for (size_t i = 0; i < home->count; i++)
+            if (lamna_names_model(lamna_key_text(order.head, "unload"), home->residents[i].name))
+                lamna_residence_dismiss(home, home->residents[i].name);
+        lamna_residence_sweep(home);
+    }
+    lamna_letter_release(&order);
+}
+
 static void *work(void *context) {
     lamna_member *m = context;
     prospects all = {0};
@@ -138,8 +150,7 @@ static void *work(void *context) {
             has_warned = true;
         }
         double wait = take_one(m, &all, &inbox, &fault);
-        for (natsMsg *ring; (ring = lamna_link_next(m->bell, wait)); wait = 0)
-            natsMsg_Destroy(ring);
+        for (natsMsg *ring; (ring = lamna_link_next(m->bell, wait)); wait = 0) heed(m, ring);
     }
     lamna_courier_settle(&m->runner->courier);
     natsSubscription_Destroy(inbox);

@@ -1,10 +1,18 @@
 #include "cluster/roster.h"
 
 #include "base/system.h"
+#include "studio/library.h"
 
 #include <string.h>
 
 enum { MISSED_GREETINGS = 3 };
+
+bool lamna_names_model(const char *name, const char *path) {
+    if (!name || !*name) return true;
+    size_t size, other;
+    const char *title = lamna_library_title(name, &size), *own = lamna_library_title(path, &other);
+    return size == other && memcmp(title, own, size) == 0;
+}
 
 void lamna_roster_init(lamna_roster *roster) {
     lamna_lock_init(&roster->lock);
@@ -51,6 +59,27 @@ json_t *lamna_roster_list(lamna_roster *roster) {
     }
     lamna_lock_leave(&roster->lock);
     return list;
+}
+
+size_t lamna_roster_size(lamna_roster *roster) {
+    enter(roster);
+    const size_t size = json_object_size(roster->workers);
+    lamna_lock_leave(&roster->lock);
+    return size;
+}
+
+size_t lamna_roster_count_models(lamna_roster *roster, const char *name) {
+    size_t count = 0;
+    const char *id;
+    const json_t *worker;
+    enter(roster);
+    json_object_foreach(roster->workers, id, worker) {
+        const json_t *models = json_object_get(worker, "models");
+        for (size_t i = 0; i < json_array_size(models); i++)
+            count += lamna_names_model(name, lamna_key_text(json_array_get(models, i), "path"));
+    }
+    lamna_lock_leave(&roster->lock);
+    return count;
 }
 
 bool lamna_roster_has(lamna_roster *roster, const char *name) {

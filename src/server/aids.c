@@ -69,12 +69,11 @@ static bool unload(lamna_call *call, lamna_error *err) {
     const char *name = json_string_value(asked);
     if (asked && !name) return lamna_fail(err, LAMNA_INVALID, "\"model\" must be a name");
 
-    lamna_crew *crew = &call->server->crew;
-    size_t count = lamna_crew_unload(crew, name);
+    size_t count = lamna_server_unload(call->server, name);
     for (size_t i = 0; name && count == 0 && i < LAMNA_COUNT(kinds); i++) {
         json_t *catalogue = lamna_catalogue(call->server, kinds[i]);
         const char *path = lamna_catalogue_path(catalogue, name, NULL);
-        if (path) count = lamna_crew_unload(crew, path);
+        if (path) count = lamna_server_unload(call->server, path);
         json_decref(catalogue);
     }
     if (count > 0) lamna_log_say(&call->server->log, "Unloaded %s.", name ? name : "all models");

@@ -309,6 +309,10 @@ bool lamna_server_start(lamna_server *server, const lamna_callbacks *callbacks, 
            (!server->dispatch.queue || lamna_dispatch_start(&server->dispatch, err));
 }
 
+size_t lamna_server_unload(lamna_server *server, const char *name) {
+    return lamna_crew_unload(&server->crew, name) + lamna_dispatch_unload(&server->dispatch, name);
+}
+
 bool lamna_server_watch(lamna_server *server) {
     lamna_crew_watch(&server->crew);
     return !server->dispatch.queue || lamna_link_check(&server->dispatch.link, NULL);

@@ -53,6 +53,8 @@ typedef struct {
 bool lamna_server_open(lamna_server *server, const lamna_server_options *options, lamna_error *err);
 // `callbacks` watch the default model as it opens.
 bool lamna_server_start(lamna_server *server, const lamna_callbacks *callbacks, lamna_error *err);
+// Closes the models of that name, or all for NULL, wherever they are. Returns how many there were.
+size_t lamna_server_unload(lamna_server *server, const char *name);
 // Call it every so often. Returns false once the server cannot go on; stopping it says why.
 bool lamna_server_watch(lamna_server *server);
 // Takes no more jobs, finishes those that it has, and lets their clients hear of it. Where a device

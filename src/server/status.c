@@ -17,10 +17,15 @@ static bool health(lamna_call *call, lamna_error *err) {
     json_int_t jobs = (json_int_t)queue->unfinished;
     lamna_lock_leave(&queue->lock);
     if (trouble) call->status = 503;
-    return lamna_answer_json(
-        call,
-        json_pack("{ss sI so*}", "status", trouble ? trouble : "ok", "jobs", jobs, "reason", why),
-        err);
+    json_t *answer =
+        json_pack("{ss sI so*}", "status", trouble ? trouble : "ok", "jobs", jobs, "reason", why);
+    lamna_dispatch *cluster = &call->server->dispatch;
+    if (cluster->queue) {
+        json_object_set_new(answer, "nats", json_boolean(lamna_link_is_up(&cluster->link)));
+        json_object_set_new(answer, "workers",
+                            json_integer((json_int_t)lamna_roster_size(&cluster->roster)));
+    }
+    return lamna_answer_json(call, answer, err);
 }
 
 static lamna_counters count(const lamna_residence *home) {
@@ -43,6 +48,9 @@ static bool metrics(lamna_call *call, lamna_error *err) {
         plans += (double)counters.preparations;
         seconds += runner->device_seconds;
     }
+    lamna_dispatch *cluster = &call->server->dispatch;
+    const size_t workers =
+        cluster->queue ? lamna_roster_size(&cluster->roster) : call->server->crew.count;
     lamna_lock_enter(&queue->lock);
     const struct {
         const char *name, *type, *help;
@@ -54,6 +62,7 @@ static bool metrics(lamna_call *call, lamna_error *err) {
         {"pictures_total", "counter", "Pictures made", (double)queue->pictures},
         {"tokens_total", "counter", "Tokens made", (double)queue->tokens},
         {"busy_seconds_total", "counter", "Time spent on jobs that ended", queue->busy_seconds},
+        {"workers", "gauge", "Devices that draw, here or on NATS", (double)workers},
         {"models_open", "gauge", "Models kept open", models},
         {"device_seconds_total", "counter", "Time in which a device worked on jobs", seconds},
         {"device_memory_bytes", "gauge", "What Lamna holds on its devices", bytes},

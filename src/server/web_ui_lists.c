@@ -153,7 +153,7 @@ static bool memory(lamna_call *call, lamna_error *err) {
 }
 
 static bool unload(lamna_call *call, lamna_error *err) {
-    lamna_crew_unload(&call->server->crew, NULL);
+    lamna_server_unload(call->server, NULL);
     return lamna_answer_json(call, json_object(), err);
 }
 

@@ -13,8 +13,6 @@ import pytest
 from conftest import BUILD
 from serving import Server, eventually
 
-DEVICE = "cpu"
-
 
 class Nats:
     """It keeps its port and its store when it is started again."""
@@ -63,7 +61,7 @@ class Nats:
 
 class Worker:
     def __init__(self, url, *flags, env=None):
-        command = [BUILD / "lamna", "worker", "--nats", url, "--device", DEVICE, *flags]
+        command = [BUILD / "lamna", "worker", "--nats", url, "--device", "cpu", *flags]
         self.process = subprocess.Popen(
             list(map(str, command)),
             env=os.environ | {"HF_HUB_OFFLINE": "1"} | (env or {}),

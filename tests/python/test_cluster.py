@@ -145,7 +145,14 @@ def test_progress_previews_and_cancelling(cluster):
         server.cancel(job)
         assert server.events(job)[-1]["state"] == "cancelled"
     server.draw(QUICK | {"device": "attic"})
-    assert cluster.nats.stored_jobs() <= 1
+
+    def loaded():
+        return [model["path"] for model in server.ask("/api/studio")["devices"][0]["models"]]
+
+    eventually(lambda: loaded() == ["sample"])
+    assert server.ask("/health")["workers"] == 1
+    assert server.ask("/api/unload", {"model": "sample"}) == {"unloaded": 1}
+    eventually(lambda: loaded() == [])
 
     # It finishes the job that it has, and says that it leaves.
     last = server.submit(QUICK | {"steps": 30})
@@ -217,12 +224,16 @@ def test_two_servers_share_the_workers_and_one_may_be_away(cluster):
     assert [len(list(s.output.glob("*/*.png"))) for s in (first, second)] == [1, 1]
 
 
+def first_job(nats):
+    eventually(lambda: nats.stored_jobs() > 0)
+    stored = nats.ask("$JS.API.STREAM.MSG.GET.LAMNA_JOBS", b'{"seq": 1}')["message"]
+    return stored["subject"], json.loads(base64.b64decode(stored["data"]))
+
+
 def test_other_versions_and_strangers_are_refused(cluster):
     server = cluster.serve()
     job = server.submit(QUICK)
-    eventually(lambda: cluster.nats.stored_jobs() == 1)
-    stored = cluster.nats.ask("$JS.API.STREAM.MSG.GET.LAMNA_JOBS", b'{"seq": 1}')["message"]
-    head = json.loads(base64.b64decode(stored["data"]))
+    subject, head = first_job(cluster.nats)
     assert (
         head["version"] == 1 and head["settings"]["seed"] == job_of(server, job)["settings"]["seed"]
     )
@@ -235,16 +246,25 @@ def test_other_versions_and_strangers_are_refused(cluster):
     for junk in (b"", b"[]\n", b"\xff" * 99, b'{"version": 1, "type": 3}\n'):
         assert answer(junk)["code"] > 0
     for junk in (b"junk", json.dumps(head | {"version": 2}).encode() + b"\n"):
-        cluster.nats.ask(stored["subject"], junk)
+        cluster.nats.ask(subject, junk)
 
-    # A setting of a later release fails its job, rather than being left out of the picture.
-    cluster.nats.ask("$JS.API.STREAM.MSG.DELETE.LAMNA_JOBS", b'{"seq": 1}')
-    head["settings"]["sparkle"] = "1"
-    cluster.nats.ask(stored["subject"], json.dumps(head).encode() + b"\n")
     cluster.hire()
-    assert '"sparkle"' in server.events(job)[-1]["error"]["message"]
-    server.draw(QUICK)
+    assert server.events(job)[-1]["state"] == "done"
     assert (
         "max_payload"
         in server.events(server.submit({"prompt": "a " * 9000}))[-1]["error"]["message"]
     )
+
+
+@pytest.mark.parametrize(
+    ("key", "said"), [("sparkle", "does not know"), ("model", "offer"), ("init_image", "offer")]
+)
+def test_a_worker_takes_no_unknown_setting_and_no_path(cluster, sample, key, said):
+    server = cluster.serve()
+    job = server.submit(QUICK)
+    subject, head = first_job(cluster.nats)
+    head["settings"][key] = str(sample)
+    cluster.nats.ask(subject, json.dumps(head).encode() + b"\n")
+    cluster.nats.ask("$JS.API.STREAM.MSG.DELETE.LAMNA_JOBS", b'{"seq": 1}')
+    cluster.hire()
+    assert said in server.events(job)[-1]["error"]["message"]

@@ -144,6 +144,18 @@ def test_a_worker_that_was_taken_for_dead_adds_nothing(cluster):
     assert sum(map(len, gallery(server.output).values())) == len(seeds) + 1
 
 
+def test_a_job_that_nats_loses_is_put_there_again_though_others_wait(cluster):
+    server = cluster.serve("--lease", 1)
+    for _ in range(3):
+        server.submit(QUICK)
+    eventually(lambda: cluster.nats.stored_jobs() >= 3)
+    assert cluster.nats.ask("$JS.API.STREAM.MSG.DELETE.LAMNA_JOBS", b'{"seq": 2}')["success"]
+    eventually(lambda: cluster.nats.stored_jobs() >= 3)
+    cluster.hire()
+    eventually(lambda: server.unfinished() == 0)
+    assert len(gallery(server.output)) == 3
+
+
 @pytest.mark.long
 def test_the_server_is_killed_at_each_change_to_the_disk(cluster):
     """From before the job is in the journal until after it has left it."""
