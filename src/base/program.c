@@ -1,11 +1,13 @@
 #include "base/program.h"
 
 #include "base/file.h"
+#include "base/system.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <link.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,4 +34,21 @@ size_t lamna_program_memory(void) {
         kibibytes = strtoull(strstr(status.data, field) + strlen(field), NULL, 10);
     lamna_buffer_release(&status);
     return kibibytes << 10;
+}
+
+// Left alone, glibc raises both its thresholds as large blocks are freed, and every thread's heap
+// then keeps the most that it ever needed.
+void lamna_program_stay_lean(void) {
+#ifdef __GLIBC__
+    enum { MAPPED_BYTES = 4 << 20, SPARE_BYTES = 256 << 10, SECONDS = 2 };
+    static double trimmed;
+    if (trimmed == 0) {
+        mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
+        mallopt(M_TRIM_THRESHOLD, SPARE_BYTES);
+    } else if (lamna_seconds() - trimmed < SECONDS) {
+        return;
+    }
+    malloc_trim(0);
+    trimmed = lamna_seconds();
+#endif
 }

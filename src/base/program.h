@@ -11,3 +11,8 @@ char *lamna_program_folder(lamna_error *err);
 
 // The bytes of its own that are in memory, without mapped files; 0 where the system does not say.
 size_t lamna_program_memory(void);
+
+// For a program that runs for weeks, so that its size follows what it holds and not what it once
+// held. Call it once before any work, and then every so often from one thread; it acts every few
+// seconds.
+void lamna_program_stay_lean(void);

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include "base/program.h"
 #include "base/system.h"
 #include "base/terminal.h"
 #include "cli/console.h"
@@ -71,7 +72,8 @@ static void serve_until_told(lamna_server *server) {
     bool is_v6 = strchr(host, ':') != NULL;
     printf("http://%s%s%s:%d/\n", is_v6 ? "[" : "", host, is_v6 ? "]" : "", server->listener.port);
     fflush(stdout);
-    while (!lamna_interruption() && lamna_server_watch(server)) lamna_sleep(0.05);
+    for (; !lamna_interruption() && lamna_server_watch(server); lamna_sleep(0.05))
+        lamna_program_stay_lean();
 
     lamna_queue_close(&server->queue);
     lamna_lock_enter(&server->queue.lock);
@@ -86,6 +88,7 @@ static bool run(const lamna_arguments *arguments, lamna_error *err) {
     lamna_server_options options;
     lamna_settings names = {0};
     lamna_server server = {0};
+    lamna_program_stay_lean();
     bool ok = read_options(arguments, &options, err) &&
               find_model(arguments, arguments->settings.values[LAMNA_SET_MODEL], &names,
                          &options.model, err) &&

@@ -1,5 +1,6 @@
 #include "cli/nats.h"
 
+#include "base/program.h"
 #include "base/system.h"
 #include "base/terminal.h"
 #include "base/text.h"
@@ -80,11 +81,13 @@ static void work_until_told(worker *w) {
         if (heard > 0 && lamna_seconds() - heard > w->patience)
             abandon("the device has stopped answering");
         if (lamna_interruption()) lamna_member_stop(&w->member);
+        lamna_program_stay_lean();
     }
 }
 
 static bool run(const lamna_arguments *arguments, lamna_error *err) {
     worker w = {0};
+    lamna_program_stay_lean();
     bool ok = read_options(arguments, &w, err);
     if (ok) {
         json_object_seed(0); // before there are threads
