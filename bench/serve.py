@@ -2,7 +2,7 @@
 
 crowd     many clients with tiny jobs: what is lost, how memory grows, how soon progress answers
 pictures  full-size pictures: what serving adds to one, and how many come a second
-gallery   the first page of a large gallery
+gallery   a large gallery: its first page, filling its index, and searching it
 """
 
 import argparse
@@ -153,6 +153,15 @@ def measure_gallery(_: argparse.Namespace, flags: list[str]) -> None:
                 os.link(first, folder / f"{number:06}.png")
         waits = [milliseconds(partial(ask, f"{url}api/gallery")) for _ in range(21)]
         print(f"the first page of {days * each} pictures: {spread(waits)}")
+
+        began = time.perf_counter()
+        ask(f"{url}api/gallery/index", {})
+        while json.loads(ask(f"{url}api/gallery/index"))["reading"]:
+            time.sleep(0.05)
+        print(f"filling the index: {time.perf_counter() - began:.1f} s")
+        for what, words in (("all", "fox"), ("one a day", "first"), ("nothing", "fox+heron")):
+            waits = [milliseconds(partial(ask, f"{url}api/gallery?q={words}")) for _ in range(21)]
+            print(f"a search that finds {what}: {spread(waits)}")
 
 
 def main() -> None:

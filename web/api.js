@@ -2,8 +2,18 @@
 
 /**
  * @typedef {Record<string, string | number | boolean | string[] | undefined>} Settings
- * @typedef {{file: string, settings: Settings, modified?: number}} Picture
- * @typedef {{name: string, path: string, defaults?: Settings}} Entry
+ * @typedef {{file: string | null, url?: string, settings: Settings, modified?: number}} Picture
+ * @typedef {{name: string, path: string, bytes?: number}} Entry
+ * @typedef {{name: string, text: string, built_in: boolean, notices: string[],
+ *            settings?: Settings, error?: {message: string}}} Preset
+ *
+ * @typedef {object} Device
+ * @property {string} uri
+ * @property {string} name
+ * @property {string} state
+ * @property {string} precision
+ * @property {number} memory_bytes
+ * @property {{path: string, kind: string}[]} models
  *
  * @typedef {object} Schema
  * @property {string | string[]} type
@@ -22,7 +32,10 @@
  * @property {Entry[]} vaes
  * @property {Entry[]} loras
  * @property {Entry[]} upscalers
+ * @property {Entry[]} controlnets
+ * @property {Entry[]} scripts
  * @property {Entry[]} chat_models
+ * @property {Device[]} devices
  *
  * @typedef {object} Job
  * @property {string} id
@@ -30,6 +43,8 @@
  * @property {Settings} settings
  * @property {{phase: string, done: number, total: number, fraction: number,
  *             seconds_left: number}} progress
+ * @property {boolean} saves
+ * @property {number} preview counts its previews
  * @property {Picture[]} pictures
  * @property {string[]} notices
  * @property {number} seconds
@@ -37,27 +52,36 @@
  */
 
 /**
- * A POST where there is a body. A refusal is thrown, with the server's own message.
+ * A refusal is thrown, with the server's own message, and its status as the cause.
  * @param {string} path
- * @param {object} [body]
- * @param {AbortSignal} [signal]
+ * @param {RequestInit} [options]
  */
-export async function request(path, body, signal) {
-  const post = {
-    method: "POST",
-    body: body instanceof Blob ? body : JSON.stringify(body),
-  };
-  const response = await fetch(path, { signal, ...(body && post) }).catch((error) => {
-    throw signal?.aborted ? error : new Error("the server does not answer; is it still running?");
+export async function request(path, options) {
+  const response = await fetch(path, options).catch((error) => {
+    if (options?.signal?.aborted) throw error;
+    throw new Error("the server does not answer; is it still running?");
   });
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
-  throw new Error(answer?.error?.message ?? `the server answered ${response.status}`);
+  const message = answer?.error?.message ?? `the server answered ${response.status}`;
+  throw new Error(message, { cause: response.status });
 }
 
-/** @returns {Promise<Studio>} */
-export async function getStudio() {
-  return (await request("api/studio")).json();
+/**
+ * @param {string} path
+ * @param {Record<string, string>} [query]
+ */
+export async function get(path, query) {
+  return (await request(query ? `${path}?${new URLSearchParams(query)}` : path)).json();
+}
+
+/**
+ * @param {string} path
+ * @param {object} [body] sent as JSON, unless it is a Blob
+ */
+export async function post(path, body = {}) {
+  const data = body instanceof Blob ? body : JSON.stringify(body);
+  return (await request(path, { method: "POST", body: data })).json();
 }
 
 /**
@@ -65,16 +89,16 @@ export async function getStudio() {
  * @param {string} after
  * @returns {Promise<{pictures: Picture[], next: string | null}>}
  */
-export async function getGallery(q, after) {
-  return (await request(`api/gallery?${new URLSearchParams({ q, after })}`)).json();
+export function getGallery(q, after) {
+  return get("api/gallery", { q, after });
 }
 
 /**
  * @param {"pictures" | "thumbnails"} kind
- * @param {{file: string}} picture
+ * @param {Pick<Picture, "file" | "url">} picture
  */
-export function urlOf(kind, picture) {
-  return `api/${kind}/${picture.file.split("/").map(encodeURIComponent).join("/")}`;
+export function urlOf(kind, { file, url = "" }) {
+  return file ? `api/${kind}/${file.split("/").map(encodeURIComponent).join("/")}` : url;
 }
 
 /**
@@ -82,7 +106,7 @@ export function urlOf(kind, picture) {
  * @returns {Promise<string>} its name in a job's settings
  */
 export async function upload(picture) {
-  return (await (await request("api/inputs", picture)).json()).file;
+  return (await post("api/inputs", picture)).file;
 }
 
 /**

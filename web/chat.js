@@ -1,11 +1,12 @@
-// The Chat view, over OpenAI's API. The browser keeps the conversations.
+// The Chat view, over OpenAI's API.
 import { readEvents, request } from "./api.js";
-import { byId, make, messageOf, quietButton, recall, remember } from "./dom.js";
-import { offer } from "./form.js";
+import * as saved from "./conversations.js";
+import { byId, iconButton, make, messageOf, offer } from "./dom.js";
+import { choicesOf, studio, watchStudio } from "./studio.js";
 
 /**
- * @typedef {{role: "user" | "assistant", content: string, remark?: string}} Message
- * @typedef {{id: number, system: string, messages: Message[]}} Conversation
+ * @typedef {import("./conversations.js").Message} Message
+ * @typedef {import("./conversations.js").Conversation} Conversation
  */
 
 const model = byId("chat-model", HTMLSelectElement);
@@ -14,26 +15,17 @@ const log = byId("messages", HTMLElement);
 const say = byId("say", HTMLTextAreaElement);
 const send = byId("send", HTMLButtonElement);
 const problem = byId("chat-error", HTMLElement);
+const side = byId("chat-side", HTMLDetailsElement);
+const isWide = matchMedia("(min-width: 761px)");
 
 /** @type {Conversation} */
-let current = { id: Date.now(), system: "", messages: [] };
+let current = { id: saved.newId(), system: "", messages: [] };
 /** @type {AbortController | null} of the reply that is on its way */
 let replying = null;
 
-/** Read anew each time, since another tab may have added to them. */
-function saved() {
-  return recall("conversations", /** @type {Conversation[]} */ ([]));
-}
-
-/**
- * @param {Conversation} conversation
- * @param {boolean} isKept
- */
-function store(conversation, isKept) {
-  const others = saved().filter(({ id }) => id !== conversation.id);
-  if (!remember("conversations", isKept ? [conversation, ...others] : others)) {
-    problem.textContent = "This browser has no room for the conversation; delete some old ones.";
-  }
+/** @param {unknown} error */
+function complain(error) {
+  problem.textContent = messageOf(error);
 }
 
 /**
@@ -56,25 +48,29 @@ function bubble({ role, content, remark }) {
   return element;
 }
 
-/** @param {Conversation} conversation */
-function listItem(conversation) {
-  const title = conversation.messages[0].content;
-  const open = quietButton(title, title, () => switchTo(conversation));
-  open.className = "quiet line";
-  open.setAttribute("aria-pressed", String(conversation.id === current.id));
-  const remove = quietButton("✕", "Delete this conversation", () => {
+/** @param {import("./conversations.js").Summary} summary */
+function listItem({ id, title, isLocal }) {
+  const open = make("button", { className: "quiet line grow", title }, title);
+  open.ariaPressed = String(id === current.id);
+  open.onclick = () => saved.load(id).then(switchTo, complain);
+  const remove = iconButton("trash", "Delete this conversation", async () => {
     if (!confirm("Delete this conversation?")) return;
-    store(conversation, false);
-    if (conversation.id === current.id) startAnew();
-    else draw();
+    await saved.remove(id).catch(complain);
+    if (id === current.id) startAnew();
+    else refreshChat();
   });
-  return make("li", {}, open, remove);
+  const badge = make("span", { className: "badge", title: "Only this browser has it" }, "here");
+  return make("li", {}, open, isLocal ? badge : "", remove);
+}
+
+export async function refreshChat() {
+  const summaries = await saved.list(complain);
+  byId("conversations", HTMLElement).replaceChildren(...summaries.map(listItem));
 }
 
 function draw() {
   log.replaceChildren(...current.messages.map(bubble));
   log.scrollTop = log.scrollHeight;
-  byId("conversations", HTMLElement).replaceChildren(...saved().map(listItem));
   send.textContent = replying ? "Stop" : "Send";
 }
 
@@ -82,14 +78,19 @@ function draw() {
 function switchTo(conversation) {
   replying?.abort();
   current = conversation;
-  system.value = conversation.system;
+  system.value = conversation.system ?? "";
+  if (studio.chat_models.some(({ name }) => name === conversation.model)) {
+    model.value = conversation.model ?? "";
+  }
   problem.textContent = "";
+  side.open = isWide.matches;
   draw();
+  refreshChat();
   say.focus();
 }
 
 function startAnew() {
-  switchTo({ id: Date.now(), system: system.value, messages: [] });
+  switchTo({ id: saved.newId(), system: system.value, messages: [] });
 }
 
 /**
@@ -109,7 +110,7 @@ async function stream(conversation, reply, signal) {
   };
   const element = log.lastElementChild;
   await readEvents(
-    await request("v1/chat/completions", body, signal),
+    await request("v1/chat/completions", { method: "POST", body: JSON.stringify(body), signal }),
     ({ choices, usage, error }) => {
       if (error) throw new Error(error.message);
       if (usage) {
@@ -131,7 +132,7 @@ async function ask() {
   if (!content || replying) return;
   /** @type {Message} */
   const reply = { role: "assistant", content: "" };
-  conversation.system = system.value;
+  Object.assign(conversation, { system: system.value, model: model.value });
   conversation.messages.push({ role: "user", content }, reply);
   const { signal } = (replying = new AbortController());
   say.value = problem.textContent = "";
@@ -140,21 +141,17 @@ async function ask() {
     await stream(conversation, reply, signal);
   } catch (error) {
     if (signal.aborted) reply.remark = "Stopped";
-    else problem.textContent = messageOf(error);
+    else complain(error);
   }
   // A question that got no answer goes back into the box.
-  if (reply.content) store(conversation, true);
+  if (reply.content) await saved.save(conversation).catch(complain);
   else {
     conversation.messages.splice(-2);
     say.value ||= content;
   }
   replying = null;
   draw();
-}
-
-/** @param {import("./api.js").Studio} studio */
-export function updateChat(studio) {
-  offer(model, studio.chat_models);
+  refreshChat();
 }
 
 export function startChat() {
@@ -169,5 +166,8 @@ export function startChat() {
     ask();
   };
   byId("new-chat", HTMLElement).onclick = startAnew;
+  watchStudio(() => offer(model, choicesOf(studio.chat_models)));
+  side.open = isWide.matches;
+  isWide.onchange = () => (side.open = isWide.matches);
   draw();
 }

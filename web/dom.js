@@ -26,22 +26,115 @@ export function make(tag, properties, ...children) {
   return element;
 }
 
+/** @param {string} name a symbol of icons.svg */
+export function icon(name) {
+  const [svg, use] = ["svg", "use"].map((tag) =>
+    document.createElementNS("http://www.w3.org/2000/svg", tag)
+  );
+  svg.ariaHidden = "true";
+  use.setAttribute("href", `icons.svg#${name}`);
+  svg.append(use);
+  return svg;
+}
+
 /**
- * A small button with a name for screen readers.
- * @param {string} text
- * @param {string} name
+ * @param {string} symbol
+ * @param {string} name for screen readers, and as a tip
  * @param {() => void} onclick
  */
-export function quietButton(text, name, onclick) {
-  const button = make("button", { type: "button", className: "quiet", title: name, onclick }, text);
-  button.setAttribute("aria-label", name);
-  return button;
+export function iconButton(symbol, name, onclick) {
+  const properties = { className: "quiet", title: name, ariaLabel: name, onclick };
+  return make("button", { type: "button", ...properties }, icon(symbol));
+}
+
+/**
+ * A row for work that is under way.
+ * @param {string} title
+ * @param {string} stopName
+ * @param {() => void} onStop
+ */
+export function progressRow(title, stopName, onStop) {
+  const status = make("span", { className: "muted" });
+  const bar = make("span", { className: "bar" });
+  const stop = make("button", { className: "quiet", ariaLabel: stopName }, "Stop");
+  stop.onclick = () => {
+    stop.disabled = true;
+    onStop();
+  };
+  const name = make("span", { className: "line grow" }, title);
+  const element = make("li", { className: "progress" }, name, status, stop, bar);
+  /**
+   * @param {string} text
+   * @param {number} fraction
+   */
+  const update = (text, fraction) => {
+    status.textContent = text;
+    bar.style.width = `${100 * fraction}%`;
+  };
+  return { element, update };
+}
+
+/**
+ * Keeps what was chosen, if it is still on offer.
+ * @param {HTMLSelectElement} select
+ * @param {{name: string, value?: string}[]} entries
+ * @param {string} [none] the text of a first, empty choice
+ */
+export function offer(select, entries, none) {
+  const options = entries.map(({ name, value }) => new Option(name, value ?? name));
+  if (none) options.unshift(new Option(none, ""));
+  const isSame = options.every((option, i) => option.isEqualNode(select.options[i]));
+  if (isSame && options.length === select.length) return; // or an open list would close
+  const chosen = select.value;
+  select.replaceChildren(...options);
+  select.value = chosen;
+  if (select.selectedIndex < 0) select.selectedIndex = 0;
+}
+
+/**
+ * Makes an element of the class "fitted" as large as its frame allows.
+ * @param {HTMLElement} element
+ * @param {number} width
+ * @param {number} height
+ */
+export function fit(element, width, height) {
+  element.style.setProperty("--width", String(width));
+  element.style.setProperty("--height", String(height));
+}
+
+/**
+ * Runs a task once the calls have paused.
+ * @param {number} milliseconds
+ * @param {() => void} task
+ */
+export function debounced(milliseconds, task) {
+  let timer = 0;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(task, milliseconds);
+  };
+}
+
+/** @param {number} bytes */
+export function sizeText(bytes) {
+  if (bytes >= 1e9) return `${(bytes / 1e9).toFixed(1)} GB`;
+  return bytes >= 1e6 ? `${Math.round(bytes / 1e6)} MB` : `${Math.ceil(bytes / 1e3)} kB`;
+}
+
+/**
+ * Says how something went.
+ * @param {HTMLElement} element
+ * @param {unknown} outcome a text, or an error
+ */
+export function report(element, outcome) {
+  element.className = outcome instanceof Error ? "error" : "muted";
+  element.textContent = messageOf(outcome);
 }
 
 /** @param {unknown} error */
 export function messageOf(error) {
   const text = error instanceof Error ? error.message : String(error);
-  return text.charAt(0).toUpperCase() + text.slice(1);
+  return text.replace(/^[a-z](?=[a-z]*,? )/, (letter) => letter.toUpperCase()); // not a file's name
 }
 
 /**

@@ -1,8 +1,7 @@
-// The Gallery view, and the viewer that shows one picture with its settings.
-import { getGallery, urlOf } from "./api.js";
-import { byId, labelOf, lastPart, make, messageOf } from "./dom.js";
-import { startFrom } from "./edit.js";
-import { writeSettings } from "./form.js";
+// The Gallery view: the output folder by day, read a page at a time.
+import { getGallery } from "./api.js";
+import { byId, debounced, make, messageOf } from "./dom.js";
+import { openViewer, tile } from "./viewer.js";
 
 /** @typedef {import("./api.js").Picture} Picture */
 
@@ -10,9 +9,6 @@ const view = byId("gallery-view", HTMLElement);
 const search = byId("search", HTMLInputElement);
 const days = byId("days", HTMLElement);
 const end = byId("gallery-end", HTMLElement);
-const viewer = byId("viewer", HTMLDialogElement);
-const previous = byId("previous", HTMLButtonElement);
-const next = byId("next", HTMLButtonElement);
 
 /**
  * One search. An answer that comes for an earlier one is dropped.
@@ -21,69 +17,11 @@ const next = byId("next", HTMLButtonElement);
 let listing = { words: "", pictures: [], after: null, isBusy: false };
 
 /**
- * @param {Picture} picture
- * @param {() => void} onclick
- */
-export function tile(picture, onclick) {
-  const alt = String(picture.settings.prompt ?? picture.file);
-  const image = make("img", { loading: "lazy", alt, src: urlOf("thumbnails", picture) });
-  return make("button", { className: "bare tile", title: alt, onclick }, image);
-}
-
-/** @param {Picture} picture */
-function reuse({ settings }) {
-  const missing = writeSettings(settings);
-  byId("form-error", HTMLElement).textContent = missing.length
-    ? `The picture will differ, because the server lacks ${missing.join(", ")}.`
-    : "";
-  viewer.close();
-  location.hash = "generate";
-}
-
-/**
- * @param {Picture[]} pictures those that the arrows move through
- * @param {Picture} picture
- */
-export function openViewer(pictures, picture) {
-  const { prompt = "", ...rest } = picture.settings;
-  const src = urlOf("pictures", picture);
-  Object.assign(byId("viewer-picture", HTMLImageElement), { src, alt: prompt });
-  byId("download", HTMLAnchorElement).href = src;
-  byId("viewer-prompt", HTMLElement).textContent = String(prompt);
-  byId("viewer-settings", HTMLElement).replaceChildren(
-    ...Object.entries({ ...rest, file: picture.file }).flatMap(([key, value]) => {
-      const texts = [value].flat().map(String);
-      const short = texts.map((text) => (text.startsWith("/") ? lastPart(text) : text));
-      return [
-        make("dt", {}, labelOf(key)),
-        make("dd", { title: texts.join("\n") }, short.join(", ")),
-      ];
-    }),
-  );
-  Object.assign(byId("reuse", HTMLButtonElement), {
-    disabled: Object.keys(picture.settings).length === 0,
-    onclick: () => reuse(picture),
-  });
-  byId("edit", HTMLElement).onclick = () => {
-    const { model, negative_prompt, loras } = picture.settings;
-    reuse({ ...picture, settings: { prompt, model, negative_prompt, loras } });
-    startFrom(picture.file);
-  };
-  [previous, next].forEach((button, side) => {
-    const neighbour = pictures[pictures.indexOf(picture) + (side ? 1 : -1)];
-    button.disabled = !neighbour;
-    button.onclick = () => openViewer(pictures, neighbour);
-  });
-  if (!viewer.open) viewer.showModal();
-  if (pictures === listing.pictures && next.disabled) loadMore(true);
-}
-
-/**
  * By its folder's name, which survives copying, or else by the file's time.
  * @param {Picture} picture
  */
 function dayOf({ file, modified = 0 }) {
-  const [, year, month, day] = file.match(/(?:^|\/)(\d{4})-?(\d\d)-?(\d\d)\//) ?? [];
+  const [, year, month, day] = file?.match(/(?:^|\/)(\d{4})-?(\d\d)-?(\d\d)\//) ?? [];
   const date = year ? new Date(+year, +month - 1, +day) : new Date(modified * 1000);
   if (date.toDateString() === new Date().toDateString()) return "Today";
   return date.toLocaleDateString(undefined, { dateStyle: "full" });
@@ -95,7 +33,8 @@ function addPicture(picture) {
   if (days.lastChild?.previousSibling?.textContent !== day) {
     days.append(make("h2", {}, day), make("div", { className: "tiles" }));
   }
-  days.lastElementChild?.append(tile(picture, () => openViewer(listing.pictures, picture)));
+  const open = () => openViewer(listing.pictures, picture, () => loadMore(true));
+  days.lastElementChild?.append(tile(picture, open));
   listing.pictures.push(picture);
 }
 
@@ -127,16 +66,6 @@ export function refreshGallery() {
 }
 
 export function startGallery() {
-  let timer = 0;
-  search.oninput = () => {
-    clearTimeout(timer);
-    timer = setTimeout(refreshGallery, 150);
-  };
+  search.oninput = debounced(150, refreshGallery);
   view.onscroll = () => loadMore();
-  byId("close", HTMLElement).onclick = () => viewer.close();
-  viewer.onclick = ({ target }) => target === viewer && viewer.close();
-  addEventListener("keydown", ({ key }) => {
-    if (viewer.open && key === "ArrowLeft") previous.click();
-    if (viewer.open && key === "ArrowRight") next.click();
-  });
 }

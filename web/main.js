@@ -1,31 +1,47 @@
 // Starts the views, and moves between them.
-import { getStudio } from "./api.js";
-import { startChat, updateChat } from "./chat.js";
-import { byId, messageOf, recall, remember } from "./dom.js";
-import { startEdit } from "./edit.js";
-import { updateForm } from "./form.js";
+import { startBrush } from "./brush.js";
+import { refreshChat, startChat } from "./chat.js";
+import { startControls } from "./controls.js";
+import { byId, icon, recall, remember, report } from "./dom.js";
+import { startEasel } from "./easel.js";
+import { startForm } from "./form.js";
 import { refreshGallery, startGallery } from "./gallery.js";
-import { startGenerate } from "./generate.js";
+import { startHints } from "./hints.js";
+import { startJobs } from "./jobs.js";
+import { startLive } from "./live.js";
+import { startLoras } from "./loras.js";
+import { forgetLog, refreshModels, startModels } from "./models.js";
+import { startPresets } from "./presets.js";
+import { startScript } from "./script.js";
+import { startStage } from "./stage.js";
+import { refreshStudio, studio, watchStudio } from "./studio.js";
+import { startViewer } from "./viewer.js";
+import { showWorkspace, startWorkspace } from "./workspace.js";
 
-const VIEWS = ["generate", "gallery", "chat"];
+/** @type {Record<string, {id: string, onShow: () => void}>} */
+const VIEWS = {
+  "#generate": { id: "workspace", onShow: () => showWorkspace("generate") },
+  "#edit": { id: "workspace", onShow: () => showWorkspace("edit") },
+  "#gallery": { id: "gallery-view", onShow: refreshGallery },
+  "#chat": { id: "chat-view", onShow: refreshChat },
+  "#models": { id: "models-view", onShow: refreshModels },
+};
 
-const device = byId("device", HTMLElement);
+const status = byId("status", HTMLElement);
 
 function showView() {
-  const shown = VIEWS.find((name) => location.hash === `#${name}`) ?? VIEWS[0];
-  for (const name of VIEWS) {
-    byId(`${name}-view`, HTMLElement).hidden = name !== shown;
-    const link = document.querySelector(`nav [href="#${name}"]`);
-    link?.setAttribute("aria-current", name === shown ? "page" : "false");
+  const hash = location.hash in VIEWS ? location.hash : "#generate";
+  const view = byId(VIEWS[hash].id, HTMLElement);
+  for (const main of document.querySelectorAll("main")) main.hidden = main !== view;
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.getAttribute("href") === hash ? "page" : "false";
   }
-  if (shown === "gallery") refreshGallery();
+  VIEWS[hash].onShow();
+  view.scrollTop = 0;
   // On a phone, focus would raise the keyboard over the view.
-  if (matchMedia("(pointer: fine)").matches) {
-    byId(`${shown}-view`, HTMLElement).querySelector(
-      /** @type {"input"} */ (
-        "[name=prompt], #search, #say"
-      ),
-    )?.focus();
+  const first = view.querySelector("[name=prompt], #search, #say");
+  if (first instanceof HTMLElement && matchMedia("(pointer: fine)").matches) {
+    first.focus({ preventScroll: true });
   }
 }
 
@@ -41,32 +57,47 @@ function startTheme() {
   };
 }
 
-/** @param {unknown} error */
-function showTrouble(error) {
-  Object.assign(device, { className: "error", textContent: messageOf(error) });
+function addIcons() {
+  for (const element of document.querySelectorAll("[data-icon]")) {
+    element.prepend(icon(element.getAttribute("data-icon") ?? ""));
+    if (element.ariaLabel) element.setAttribute("title", element.ariaLabel);
+  }
 }
 
-async function refresh() {
-  const studio = await getStudio();
-  Object.assign(device, {
-    className: "muted",
-    textContent: `${studio.device} · ${studio.precision}`,
-  });
-  updateForm(studio);
-  updateChat(studio);
+/** @param {unknown} error */
+function showTrouble(error) {
+  report(status, error);
+}
+
+function showDevices() {
+  const others = studio.devices.length - 1;
+  report(
+    status,
+    `${studio.device}${others > 0 ? ` and ${others} more` : ""} · ${studio.precision}`,
+  );
 }
 
 /** @param {boolean} isConnected */
 function onConnection(isConnected) {
-  if (isConnected) refresh().catch(showTrouble);
-  else showTrouble("reconnecting…");
+  if (isConnected) return refreshStudio().catch(showTrouble);
+  forgetLog();
+  return showTrouble(new Error("reconnecting…"));
+}
+
+async function start() {
+  await refreshStudio();
+  watchStudio(showDevices);
+  // The form's parts, the form, and then what reads it.
+  [startLoras, startControls, startEasel, startScript, startForm].forEach((step) => step());
+  [startHints, startBrush, startLive, startWorkspace].forEach((step) => step());
+  [startViewer, startGallery, startChat, startPresets, startModels].forEach((step) => step());
+  showView();
+  addEventListener("hashchange", showView);
+  addEventListener("focus", () => refreshStudio().catch(showTrouble)); // models may have been added
+  startJobs(onConnection);
+  await startStage();
 }
 
 startTheme();
-startGallery();
-startEdit();
-startChat();
-showView();
-addEventListener("hashchange", showView);
-addEventListener("focus", () => refresh().catch(showTrouble)); // models may have been added
-refresh().then(() => startGenerate(onConnection)).catch(showTrouble);
+addIcons();
+start().catch(showTrouble);

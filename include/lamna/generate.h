@@ -129,6 +129,7 @@ typedef struct {
 } lamna_request;
 
 const char *lamna_script_example(size_t index); // the names of those built in; NULL past the last
+const char *lamna_script_example_source(size_t index);
 
 // Sets every field but the size to what suits the model.
 void lamna_model_defaults(const lamna_model *model, lamna_request *request);

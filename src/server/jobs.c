@@ -15,7 +15,7 @@ static json_t *describe(const lamna_ticket *t) {
                                                   "settings", lamna_json_settings(&made->record)));
     }
     // clang-format off
-    return json_pack("{ss ss so s{ss sI sI sf sf} ss sI so so sf so*}",
+    return json_pack("{ss ss so s{ss sI sI sf sf} sb ss sI so so sf so*}",
         "id", t->id,
         "state", lamna_job_state_name(t->state),
         "settings", lamna_json_settings(&t->task.settings),
@@ -25,6 +25,7 @@ static json_t *describe(const lamna_ticket *t) {
             "total", (json_int_t)t->standing.total,
             "fraction", t->standing.fraction,
             "seconds_left", t->standing.seconds_left,
+        "saves", t->saves,
         "device", t->device,
         "preview", (json_int_t)(t->preview.size ? t->previews : 0),
         "pictures", pictures,

@@ -17,6 +17,7 @@ static const struct {
     {"controlnets", LAMNA_HELD_CONTROLNETS},
     {"upscalers", LAMNA_HELD_UPSCALERS},
     {"chat_models", LAMNA_HELD_CHATS},
+    {"scripts", LAMNA_HELD_SCRIPTS},
 };
 
 typedef struct {
@@ -86,6 +87,21 @@ static bool answer_inspection(lamna_call *call, const char *place, lamna_error *
     return ok;
 }
 
+// The page finds a script's options in its text.
+static bool answer_script(lamna_call *call, const json_t *entry, lamna_error *err) {
+    const char *path = json_string_value(json_object_get(entry, "path"));
+    lamna_buffer text = {0};
+    for (size_t i = 0; lamna_script_example(i); i++)
+        if (strcmp(lamna_script_example(i), path) == 0)
+            lamna_print(&text, "%s", lamna_script_example_source(i));
+    bool ok =
+        (text.size || lamna_file_read(path, LAMNA_MOST_BODY, &text, err)) &&
+        lamna_buffer_check(&text, err) &&
+        lamna_answer_json(call, json_pack("{so}", "text", lamna_json_any_text(text.data)), err);
+    lamna_buffer_release(&text);
+    return ok;
+}
+
 static bool inspect(lamna_call *call, lamna_error *err) {
     size_t shelf = 0;
     while (shelf < LAMNA_COUNT(shelves) && strcmp(shelves[shelf].key, call->operand) != 0) shelf++;
@@ -94,7 +110,9 @@ static bool inspect(lamna_call *call, lamna_error *err) {
     json_t *entries = lamna_catalogue(call->server, shelves[shelf].held);
     json_t *places = find_places(call->server);
     const json_t *entry = lamna_catalogue_find(entries, lamna_call_query(call, "name"), err);
-    bool ok = entry && answer_inspection(call, place_of(entry, places), err);
+    bool ok = entry && (shelves[shelf].held == LAMNA_HELD_SCRIPTS
+                            ? answer_script(call, entry, err)
+                            : answer_inspection(call, place_of(entry, places), err));
     json_decref(places);
     json_decref(entries);
     return ok;
@@ -145,7 +163,8 @@ static bool read_log(lamna_call *call, lamna_error *err) {
 
 const lamna_route lamna_library_routes[] = {
     {"GET", "/api/library", list, "List what the models folder holds, by kind, with sizes"},
-    {"GET", "/api/library/{kind}", inspect, "Say what ?name=NAME is, as `lamna inspect` does"},
+    {"GET", "/api/library/{kind}", inspect,
+     "Say what ?name=NAME is, as `lamna inspect` does; of a script, its text"},
     {"GET", "/api/download", describe_download, "Describe the latest download"},
     {"POST", "/api/download", start_download, "Download {\"id\": HUB_ID}, and list it"},
     {"POST", "/api/download/cancel", cancel_download, "Stop the download; the next one resumes"},

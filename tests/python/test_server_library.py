@@ -41,6 +41,7 @@ def test_the_library_lists_each_layout(tmp_path, sample, layout):
         expected = {kind: [size] for size, kind in enumerate(folders, 1)} | {"models": [1, whole]}
         assert sizes == dict.fromkeys(kinds, []) | expected
         assert server.ask("/api/library/models?name=twin")["family"] == "SD 2.x"
+        assert 'option("to")' in server.ask("/api/library/scripts?name=blend")["text"]
         server.ask("/api/library/loras?name=a", status=422)
         server.ask(f"/api/library/vaes?name={sample}/vae", status=404)
 

@@ -23,6 +23,10 @@ const char *lamna_script_example(size_t index) {
     return index < LAMNA_COUNT(examples) ? examples[index].name : NULL;
 }
 
+const char *lamna_script_example_source(size_t index) {
+    return index < LAMNA_COUNT(examples) ? examples[index].source : NULL;
+}
+
 typedef struct {
     lamna_buffer text;
     char chunk[LUA_IDSIZE]; // "=NAME", which Lua's messages give as NAME
