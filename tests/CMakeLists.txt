@@ -36,8 +36,8 @@ function(lamna_stand_in name suffix)
 endfunction()
 lamna_stand_in(amdhip64 .so.6 stand_in/hip/runtime.c stand_in/hip/waves.c)
 lamna_stand_in(hiprtc .so.6 stand_in/hip/compiler.c)
-target_compile_definitions(stand_in_hiprtc
-                           PRIVATE STAND_IN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/stand_in/hip")
+target_compile_definitions(stand_in_hiprtc PRIVATE
+  STAND_IN_BUILT_INS="${CMAKE_CURRENT_SOURCE_DIR}/stand_in/hip/amdgcn.inc")
 if(LAMNA_VULKAN)
   lamna_stand_in(vulkan .so.1 stand_in/vulkan.c)
 endif()

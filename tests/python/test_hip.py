@@ -88,6 +88,13 @@ def test_streamed_weights_give_the_same_bytes(amd, picture):
     assert (streamed.pixels == picture.pixels).all()
 
 
+def test_a_profile_gives_each_kernels_registers(lamna, amd, picture, tmp_path):
+    arguments = ["a fox", "--model", "sample", "--size", "64x64", "--steps", 1, "-o", tmp_path]
+    arguments += ["--guidance", JOB["guidance"], "--device", "hip", "--profile"]
+    profile = lamna("generate", *arguments, env=amd("gfx1100", idle=1)).stdout
+    assert re.search(r"conv .*\(matrix .*, 42 registers, \d+ shared\)", profile), profile
+
+
 def test_chat_matches_transformers(tool, amd, tmp_path, monkeypatch):
     model = language.seeded_model()
     folder = language.write_model(tmp_path, model)
@@ -177,7 +184,9 @@ def test_the_chip_is_reported_or_named(lamna, amd, card, target, chip, matrices)
 
 def test_a_chip_that_nothing_names_is_asked_for(lamna, amd):
     env = amd("none,AMD Radeon Graphics")
-    assert "--target gfx" in lamna("devices", "--check", "--device=hip", env=env, status=1).stderr
+    for target in ([], ["--target", "gfx1300"]):
+        refused = lamna("devices", "--check", "--device=hip", *target, env=env, status=1)
+        assert "--target gfx1100" in refused.stderr
 
 
 def test_the_user_hears_what_is_untried_or_unknown(lamna, amd):

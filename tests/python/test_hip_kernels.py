@@ -120,15 +120,8 @@ def test_amds_runtime_has_every_function(lamna, rocm):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("chip", "outcome"),
-    [
-        ("gfx942", "built for another chip"),
-        ("gfx1100", "built for another chip"),
-        ("gfx1300", "does not know gfx1300"),
-    ],
-)
-def test_amds_compiler_takes_the_back_ends_options(lamna, build, rocm, tmp_path, chip, outcome):
+@pytest.mark.parametrize("chip", ["gfx942", "gfx1100"])
+def test_amds_compiler_takes_the_back_ends_options(lamna, build, rocm, tmp_path, chip):
     # The stand-in runtime then refuses the real code.
     (tmp_path / "lib").mkdir()
     for library in (
@@ -139,7 +132,7 @@ def test_amds_compiler_takes_the_back_ends_options(lamna, build, rocm, tmp_path,
     env = {"ROCM_PATH": tmp_path, "STAND_IN_CARDS": f"{chip},Card", "LAMNA_CACHE": tmp_path}
     env["LD_LIBRARY_PATH"] = rocm / "lib"
     arguments = ["--check", "--device", "hip", "--only", "bf16 matmul odd depth"]
-    assert outcome in lamna("devices", *arguments, env=env, status=1).stdout
+    assert "built for another chip" in lamna("devices", *arguments, env=env, status=1).stdout
 
 
 @pytest.mark.long

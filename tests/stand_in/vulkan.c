@@ -92,22 +92,24 @@ static VkResult CreateDevice(card *c, const VkDeviceCreateInfo *given,
 
 // The rest pass on, with the real device in the card's place.
 
-#define CARD __attribute__((unused)) card *c
+#define UNUSED __attribute__((unused))
 
-static void GetPhysicalDeviceFeatures2(CARD, VkPhysicalDeviceFeatures2 *out) {
+static void GetPhysicalDeviceFeatures2(UNUSED card *c, VkPhysicalDeviceFeatures2 *out) {
     REAL(GetPhysicalDeviceFeatures2)(device, out);
 }
 
-static void GetPhysicalDeviceMemoryProperties2(CARD, VkPhysicalDeviceMemoryProperties2 *out) {
+static void GetPhysicalDeviceMemoryProperties2(UNUSED card *c,
+                                               VkPhysicalDeviceMemoryProperties2 *out) {
     REAL(GetPhysicalDeviceMemoryProperties2)(device, out);
 }
 
-static void GetPhysicalDeviceQueueFamilyProperties(CARD, uint32_t *count,
+static void GetPhysicalDeviceQueueFamilyProperties(UNUSED card *c, uint32_t *count,
                                                    VkQueueFamilyProperties *out) {
     REAL(GetPhysicalDeviceQueueFamilyProperties)(device, count, out);
 }
 
-static VkResult GetPhysicalDeviceCooperativeMatrixPropertiesKHR(CARD, uint32_t *count, void *out) {
+static VkResult GetPhysicalDeviceCooperativeMatrixPropertiesKHR(UNUSED card *c, uint32_t *count,
+                                                                void *out) {
     typedef VkResult lister(VkPhysicalDevice, uint32_t *, void *);
     return ((lister *)find_real(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"))(
         device, count, out);

@@ -55,7 +55,8 @@ static bool identify(const lamna_gpu *gpu, const lamna_card *named, lamna_card *
                      lamna_error *err) {
     if (read_chip(gpu->ordinal, card)) return true;
     const char *chip = named ? named->name : lamna_card_chip(gpu->base.name);
-    return (chip && lamna_card_parse(chip, card, NULL)) ||
+    // hipRTC crashes on a chip that it does not know, so only the runtime may name a new one.
+    return (chip && lamna_card_parse(chip, card, NULL) && !card->is_unknown) ||
            lamna_fail(err, LAMNA_UNAVAILABLE,
                       "HIP does not say which chip \"%s\" has; name it, as in --target gfx1100",
                       gpu->base.name);

@@ -67,7 +67,7 @@ int hiprtcCompileProgram(program *p, int count, const char **options) {
     // clang-format off
     char *command[] = {"clang-19", "-xc++", "-std=c++17", "-O1", "-march=native", "-w", "-shared",
                        "-fPIC", "-nostdlib", "-ffp-contract=fast-honor-pragmas", "-D_Pragma(x)=",
-                       "-include", STAND_IN_FOLDER "/amdgcn.inc", name, macro, lanes,
+                       "-include", STAND_IN_BUILT_INS, name, macro, lanes,
                        p->paths[SOURCE], "-o", p->paths[MODULE], "-lgcc", NULL};
     // clang-format on
 

@@ -25,8 +25,9 @@ typedef struct {
     void (*run)(const stand_in_machine *machine, void **parameters);
 } stand_in_module;
 
-// waves.c: runs a whole grid. Fails where a wave's lanes wait for different things.
-int stand_in_launch(const stand_in_module *module, const unsigned grid[3], unsigned threads,
+// waves.c: runs a grid of blocks of `count` threads.
+// Fails where a wave's lanes wait for different things.
+int stand_in_launch(const stand_in_module *module, const unsigned grid[3], unsigned count,
                     void **parameters);
 
 // A module's file follows its size, since hipModuleLoadData() is not told that.

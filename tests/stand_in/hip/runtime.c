@@ -3,6 +3,7 @@
 //
 //     STAND_IN_CARDS   "CHIP,NAME[,integrated];...": the cards, in the order of their ordinals
 //     STAND_IN_MEMORY  each card's bytes
+//     STAND_IN_IDLE    if set, kernels do nothing, and memory starts as zeros
 #include "../fault.h"
 #include "machine.h"
 
@@ -186,6 +187,7 @@ static void perform(work *w) {
         ((event *)w->to)->seconds = (double)now.tv_sec + (double)now.tv_nsec / 1e9;
         break;
     case LAUNCH:
+        if (getenv("STAND_IN_IDLE")) break;
         for (size_t i = 0, at = 0; w->module->sizes[i]; at += w->module->sizes[i++])
             parameters[i] = w->parameters + at;
         if (stand_in_launch(w->module, w->grid, w->threads, parameters)) fatal = LAUNCH_FAILURE;
@@ -284,6 +286,8 @@ int hipMalloc(void **out, size_t bytes) {
     ENTER;
     void *memory = bytes <= unused ? memalign(256, bytes) : NULL;
     if (!memory) return OUT_OF_MEMORY;
+    if (getenv("STAND_IN_IDLE") && bytes < 32 << 20)
+        memset(memory, 0, bytes); // the rest are mapped
     allocated += malloc_usable_size(memory);
     return made(out, memory);
 }
