@@ -192,8 +192,9 @@ WRAP(ssize_t, write, int file, const void *data, size_t size) {
     return fails(FAULT_FILE) ? -1 : __real_write(file, data, size);
 }
 
-WRAP(int, fsync, int file) {
-    return fails(FAULT_FILE) ? -1 : __real_fsync(file);
+// Waiting for the disk would take most of a sweep's time.
+WRAP(int, fsync, __attribute__((unused)) int file) {
+    return fails(FAULT_FILE) ? -1 : 0;
 }
 
 WRAP(int, mkdir, const char *path, mode_t mode) {
