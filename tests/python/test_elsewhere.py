@@ -159,7 +159,14 @@ def arm(root, release, tmp_path_factory):
     cross = ["--toolchain", root / "cmake/aarch64.cmake", f"-DCMAKE_SYSROOT={system}"]
     do("cmake", "-S", root, "-B", build, "-G", "Ninja", *cross)
     do("cmake", "--build", build, "-j", os.cpu_count(), "--target", "lamna-installed", "test_ops")
-    yield lambda program, *words: do("qemu-aarch64", "-L", system, build / program, *words)
+    qemu = [
+        "qemu-aarch64",
+        "-cpu",
+        "cortex-a72",
+        "-L",
+        system,
+    ]  # plain Armv8, as in a Raspberry Pi 4
+    yield lambda program, *words: do(*qemu, build / program, *words)
     shutil.rmtree(system)
 
 
