@@ -56,6 +56,9 @@ FUNCTION FragmentA load_a(int first, int pitch, int row, int unit) {
 
 // The even rows' results go to the wave's first half. Dealing the rows out makes them neighbours.
 FUNCTION FragmentB load_b(int first, int pitch, int row, int unit) {
+    // Left alone, the compiler loads so many fragments ahead that attention runs out of registers.
+    const int ARITHMETIC_AND_GLOBAL_MEMORY = 0x16; // may still cross
+    __builtin_amdgcn_sched_barrier(ARITHMETIC_AND_GLOBAL_MEMORY);
     return *(FragmentB *)&room[unit_at(first, pitch, row + LANE % 2 * 8 + LANE % 16 / 2, unit)];
 }
 

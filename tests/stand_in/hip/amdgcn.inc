@@ -108,6 +108,7 @@ struct Three {
 #define __builtin_amdgcn_workgroup_id_y() ::amdgcn::machine->block[1]
 #define __builtin_amdgcn_workgroup_id_z() ::amdgcn::machine->block[2]
 #define __builtin_amdgcn_fence(order, scope) (void)0
+#define __builtin_amdgcn_sched_barrier(mask) (void)0
 #define __builtin_amdgcn_s_barrier() ::amdgcn::machine->barrier()
 #define __builtin_amdgcn_wave_barrier() ::amdgcn::machine->meet("", 0)
 #define __builtin_amdgcn_ds_bpermute ::amdgcn::bpermute
