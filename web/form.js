@@ -48,6 +48,10 @@ export function watchForm(watcher) {
 }
 
 export function changed() {
+  // Or a wrong value that is out of sight would hold the form back.
+  for (const field of form.querySelectorAll("input, select, textarea")) {
+    field.toggleAttribute("disabled", !isInUse(field));
+  }
   const more = /** @type {NodeListOf<Control>} */ (form.querySelectorAll("#more :enabled[name]"));
   const count = [...more].filter(({ value }) => value).length;
   byId("more-count", HTMLElement).textContent = count ? `${count} set` : "";
@@ -66,10 +70,6 @@ export function setMode(name) {
     const lists = (/** @type {string} */ attribute) =>
       element.getAttribute(attribute)?.split(" ").includes(mode);
     element.toggleAttribute("hidden", lists("data-not-in") ?? !lists("data-in"));
-  }
-  // Or a wrong value that is out of sight would hold the form back.
-  for (const field of form.querySelectorAll("input, select, textarea")) {
-    field.toggleAttribute("disabled", !isInUse(field));
   }
 }
 

@@ -83,7 +83,10 @@ export function startHints() {
   slider.oninput = () => (control("strength").value = slider.value);
   watchForm(showDefaults);
   // A model that could not be asked may have been downloaded or mended since.
-  watchStudio(() => defaults.forEach((known, model) => known.width || defaults.delete(model)));
+  watchStudio(() => {
+    defaults.forEach((known, model) => known.width || defaults.delete(model));
+    showDefaults();
+  });
 
   const countSoon = debounced(150, countTokens);
   let counted = "";

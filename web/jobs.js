@@ -2,7 +2,9 @@
 import { get, post } from "./api.js";
 import { byId, progressRow } from "./dom.js";
 import { complain, form } from "./form.js";
+import { modelDefaults } from "./hints.js";
 import { release, showAgain, showNotices, showPreview, showResult } from "./stage.js";
+import { refreshStudio } from "./studio.js";
 import { readJob } from "./workspace.js";
 
 /** @typedef {import("./api.js").Job} Job */
@@ -61,6 +63,7 @@ function onJob(job) {
   const last = job.pictures.at(-1);
   if (job.state !== "done" || !last) return showAgain();
   showNotices(job.notices);
+  if (!modelDefaults().width) refreshStudio().catch(complain); // its model can be asked now
   showResult(last, `${job.seconds.toFixed(job.seconds < 1 ? 2 : 1)} s`);
 }
 
@@ -73,7 +76,8 @@ async function submit() {
   // The stream may have told of a quick job's end already, or may never have seen it under way.
   if (!rows.has(job.id)) {
     rows.set(job.id, addRow(job));
-    onJob(await get(`api/jobs/${job.id}`));
+    const now = await get(`api/jobs/${job.id}`);
+    if (rows.has(job.id)) onJob(now);
   }
 }
 

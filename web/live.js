@@ -40,7 +40,9 @@ async function draw(settings) {
 
 async function follow() {
   if (mode !== "generate") return;
-  const isQuick = Number(control("steps").value || modelDefaults().steps) <= MOST_STEPS;
+  const steps = control("steps").value || modelDefaults().steps;
+  // The default model cannot be asked until a job has downloaded it.
+  const isQuick = steps ? Number(steps) <= MOST_STEPS : /turbo/i.test(control("model").value);
   button.disabled = !isQuick && !isOn();
   button.title = isQuick
     ? "Redraw as you type"

@@ -1,7 +1,7 @@
 // The form's fields for a pipeline script's options, which are read from its source.
 import { get } from "./api.js";
 import { byId, labelOf, make } from "./dom.js";
-import { addPart, complain, control, mode, watchForm } from "./form.js";
+import { addPart, changed, complain, control, mode, watchForm } from "./form.js";
 
 /** `option("name")` or `option("name", usual)`, and the comment on its line. */
 const OPTION = /\boption\(\s*["']([^"'=]+)["']\s*(?:,\s*["']?([^"')]*)["']?)?\)(?:[ \t]*--(.*))?/g;
@@ -55,6 +55,7 @@ async function describe() {
     input.parentElement?.classList.toggle("wide", usual === undefined);
     input.required = usual === undefined;
   }
+  changed();
 }
 
 export function startScript() {

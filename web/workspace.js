@@ -130,7 +130,14 @@ export function useSettings(settings, keptMode) {
   const mode = keptMode ?? modeOf(settings);
   const guide = mode === "guide" && !settings.init_image && settings.controls &&
     parseControl(String([settings.controls].flat()[0])).image;
-  const missing = open(mode, guide ? { ...settings, init_image: guide } : settings);
+  // AUTOMATIC1111 records the strength of a hires fix as that of a picture to start from.
+  const hires = settings.hires_scale && !settings.init_image &&
+    { hires_strength: settings.strength };
+  const missing = open(mode, {
+    ...(hires || {}),
+    ...settings,
+    ...(guide && { init_image: guide }),
+  });
   const reasons = missing.length ? [`the server lacks ${missing.join(", ")}`] : [];
   const unused = ["mask", "outpaint"].filter((key) => settings[key] && !form.readSettings()[key]);
   if (unused.length && !keptMode) reasons.push(`this tool takes no ${unused.join(" or ")}`);
@@ -216,7 +223,10 @@ function takeFiles() {
     take(file.files);
     file.value = "";
   };
-  document.onpaste = (event) => take(event.clipboardData?.files);
+  // A word processor copies its text as a picture too.
+  document.onpaste = ({ clipboardData: data }) => {
+    if (!data?.types.includes("text/rtf")) take(data?.files);
+  };
   // A picture that is dragged from the page itself is not meant as an upload.
   document.ondragstart = (event) => event.dataTransfer?.setData("lamna", "own");
   document.ondragover = document.ondrop = (event) => {

@@ -87,9 +87,20 @@ static void take_row(const char *table, const json_t *row, lamna_settings *setti
     json_decref(header);
 }
 
+// Of the row that holds `spot`, given where an earlier one starts.
+static const char *start_of_row(const char *start, const char *spot) {
+    bool is_quoted = false;
+    for (const char *at = start; at < spot; at++) {
+        is_quoted ^= *at == '"';
+        if (*at == '\n' && !is_quoted) start = at + 1;
+    }
+    return start;
+}
+
 static void read_table(const char *table, const char *name, lamna_settings *settings) {
-    bool is_found = !strstr(table, name);
-    for (const char *at = table; *at && !is_found;) {
+    bool is_found = false;
+    for (const char *at = table, *mention; !is_found && (mention = strstr(at, name));) {
+        at = start_of_row(at, mention);
         json_t *row = read_row(&at);
         if ((is_found = is_row_of(row, name))) take_row(table, row, settings);
         json_decref(row);

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from playwright.sync_api import expect, sync_playwright
 from safetensors.torch import save_file
 
@@ -145,6 +145,21 @@ def test_generate_find_and_reuse(page, server):
     assert again.filename != first.filename and again.tobytes() == first.tobytes()
 
 
+def test_the_settings_of_a_web_ui_picture(page, server):
+    info = PngImagePlugin.PngInfo()
+    pairs = "Steps: 3, Seed: 5, Size: 64x64, Model: dusk, Denoising strength: 0.3, Hires upscale: 2"
+    info.add_text("parameters", f"a heron\n{pairs}")
+    (server.output / "2024-03-01").mkdir()
+    photo().save(server.output / "2024-03-01/00001-5.png", pnginfo=info)
+    go(page, "Gallery")
+    expect(page.locator("#days h2").last).to_contain_text("2024")
+    button(page, "a heron").click()
+    page.get_by_text("Use these settings").click()
+    expect(page.locator("#form-error")).to_contain_text("the server lacks dusk")
+    picture, record = run(page, server)
+    assert (picture.size, record["hires_strength"]) == ((128, 128), 0.3)
+
+
 def test_tokens_and_shapes(page):
     fill(page, prompt="a (fox:1.2)")
     expect(page.get_by_label("Tokens")).to_have_text("2 / 75 tokens")
@@ -268,7 +283,7 @@ def test_inpaint_an_upload_and_extend_the_result(page, server, tmp_path):
     assert extended.crop((32, 0, 128, 96)).tobytes() == painted.tobytes()
 
 
-def test_a_controlnet_shows_its_hint(page, server):
+def test_a_controlnet_shows_its_hint(page, server, tmp_path):
     source = server.draw(QUICK | {"seed": 1})["pictures"][0]["file"]
     go(page, "Gallery")
     page.locator(f'#days .tile:has([src$="{source}"])').click()
@@ -293,6 +308,12 @@ def test_a_controlnet_shows_its_hint(page, server):
     page.get_by_text("Reset to").click()
     reuse_the_result(page)
     assert run(page, server)[0].tobytes() == picture.tobytes()
+
+    with page.expect_file_chooser() as chooser:
+        button(page, "Give it a picture of its own").click()
+    chooser.value.set_files(saved(photo(), tmp_path / "own.png"))
+    pixels = np.asarray(photo())
+    eventually(lambda: shows(10, 20))
     page.get_by_role("radio", name="Transform").check()
     expect(hint).to_have_count(0)
 
@@ -377,6 +398,31 @@ def test_stopping_a_chat_ends_its_job(page, server):
     page.locator("#send", has_text="Stop").click()
     eventually(lambda: server.unfinished() == 1)
     expect(page.get_by_label("Message", exact=True)).to_have_value("Hello")
+
+
+def test_a_reply_that_is_stopped_is_kept(page, server):
+    # The reply is held open, however soon the model ends it.
+    page.evaluate(
+        """() => {
+          const plain = fetch;
+          window.fetch = async (path, options) => {
+            const response = await plain(path, options);
+            if (!path.includes("completions")) return response;
+            const flush = () => new Promise((_, fail) => (options.signal.onabort = fail));
+            return new Response(response.body.pipeThrough(new TransformStream({ flush })));
+          };
+        }"""
+    )
+    go(page, "Chat")
+    page.get_by_label("Message", exact=True).fill("Go on")
+    page.keyboard.press("Enter")
+    expect(page.locator(".assistant")).not_to_be_empty()
+    page.locator("#send", has_text="Stop").click()
+    expect(button(page, "Go on")).to_be_visible()
+    [chat] = server.ask("/api/chats")["chats"]
+    reply = server.ask(f"/api/chats/{chat['id']}")["messages"][1]
+    assert reply["content"] and reply["remark"] == "Stopped"
+    server.ask(f"/api/chats/{chat['id']}", method="DELETE")
 
 
 def test_a_conversation_in_the_browser_stays_there_until_it_is_continued(page, server):
