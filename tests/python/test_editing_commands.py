@@ -80,6 +80,16 @@ def test_an_edited_picture_is_made_again_from_its_record(draw, lamna, sample, tm
     assert again.read_bytes() == (tmp_path / "out.png").read_bytes()
 
 
+def test_a_hint_is_encoded_once_a_request(draw, root, tmp_path):
+    control = f"{root}/tests/data/controlnet:{saved(photo(), tmp_path / 'a.png')}"
+    draw("--control", control, "--dump", tmp_path / "dump")
+    (plan,) = (tmp_path / "dump").glob("*-unet.*-plan.txt")
+    request, step = plan.read_text().partition("\nrequest: ")[2].split("\nstep: ")
+    assert request.count("controlnet_cond_embedding") >= 8
+    assert "controlnet_cond_embedding" not in step
+    assert "control.0.down_blocks" in step
+
+
 def test_hires_fix_takes_the_strength_where_no_picture_does(draw):
     pixels, record, _ = draw("--size", "64x48", "--hires", 1.5, "--strength", 0.5)
     assert pixels.shape == (72, 96, 3)
@@ -88,12 +98,20 @@ def test_hires_fix_takes_the_strength_where_no_picture_does(draw):
     assert "no effect" in draw("--size", 64, "--strength", 0.5)[2]
 
 
-def test_bad_flags_and_pictures(draw, tmp_path):
+def test_bad_flags_and_pictures(draw, root, tmp_path):
+    huge = saved(Image.new("1", (8193, 8192)), tmp_path / "huge.png")
+    long = saved(Image.new("1", (16385, 1), 1), tmp_path / "long.png")
+    network = root / "tests/data/controlnet"
     good, cut = saved(photo(), tmp_path / "a.png"), tmp_path / "cut.png"
     cut.write_bytes(good.read_bytes()[:200])
     for flags, status, message in [
         (["--init", cut], 1, "cut.png"),
         (["--init", good, "--mask", tmp_path / "absent.png"], 1, "absent.png"),
+        (["--init", good, "--mask", cut], 1, "cut.png: the PNG is damaged"),
+        (["--control", f"{network}:{cut}"], 1, "cut.png: the PNG is damaged"),
+        (["--init", huge], 1, "at most 67108864 pixels"),
+        (["--control", f"{network}:{huge}"], 1, "at most 67108864 pixels"),
+        (["--init", good, "--mask", long], 2, "the limit is 16384 a side"),
         (["--mask", good], 2, "--init"),
         (["--init", good, "--outpaint", "1,2"], 2, "--outpaint"),
         (["--control", "edges"], 2, "MODEL:IMAGE"),

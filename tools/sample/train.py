@@ -18,7 +18,7 @@ from torch.nn import functional
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 from dataset import BACKGROUNDS, SIDE, UNKNOWN_WORD, Pictures, caption_tokens
-from trainer import Trainer
+from trainer import Trainer, narrow
 
 RATE = 2.5e-3
 VAE_SHARE = 0.4  # of the time
@@ -95,10 +95,10 @@ def train_vae(pictures: Pictures, end: float) -> AutoencoderKL:
 
     def loss(count: int, side: int) -> Tensor:
         target = pictures.paint(*pictures.choose(count), side)
-        mean, log_variance = vae.quant_conv(vae.encoder(target.bfloat16())).float().chunk(2, 1)
+        mean, log_variance = vae.quant_conv(vae.encoder(narrow(target))).float().chunk(2, 1)
         log_variance = log_variance.clamp(-30, 20)
         latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
-        error = vae.decode(latent.bfloat16()).sample.float() - target
+        error = vae.decode(narrow(latent)).sample.float() - target
         divergence = mean.square() + log_variance.exp() - log_variance
         return (error.abs() + 2 * error.square()).mean() + 1e-4 * divergence.mean()
 
@@ -136,7 +136,7 @@ def train_denoiser(
     text.embeddings.token_embedding.padding_idx = unknown  # its row gets no gradient
     signal = new_scheduler().alphas_cumprod.to(device).view(-1, 1, 1, 1)
     length = tokens.shape[-1]
-    causal = torch.full((1, 1, length, length), -torch.inf, device=device).triu(1).bfloat16()
+    causal = narrow(torch.full((1, 1, length, length), -torch.inf, device=device).triu(1))
 
     def encode(ids: Tensor) -> Tensor:
         # The model's own forward builds its mask on the host, which a CUDA graph cannot hold.
@@ -152,7 +152,7 @@ def train_denoiser(
         clean = latents[subjects, backgrounds]
         noise = torch.randn_like(clean)
         alpha, sigma = signal[times].sqrt(), (1 - signal[times]).sqrt()
-        noisy = (alpha * clean + sigma * noise).bfloat16()
+        noisy = narrow(alpha * clean + sigma * noise)
         velocity = unet(noisy, times, encode(tokens[subjects, backgrounds, captions])).sample
         return functional.mse_loss(velocity.float(), alpha * noise - sigma * clean)
 

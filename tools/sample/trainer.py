@@ -22,11 +22,16 @@ STEPS_PER_SYNC = 10  # the host must not run far ahead: it reads the schedule of
 REPORT_SECONDS = 10
 
 
+def narrow(x: Tensor) -> Tensor:
+    """Most processors are far slower in bf16 than in fp32."""
+    return x.bfloat16() if x.is_cuda else x
+
+
 def orthogonalise(matrices: Tensor) -> Tensor:
     """Pushes the singular values of [N, rows, columns] towards 1, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
-    x: Tensor = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).bfloat16()
+    x = narrow(matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12))
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(
@@ -69,7 +74,7 @@ def captured(step: Loss) -> Loss:
 
 
 class Trainer:
-    """Holds `network` in bf16 until `finish`. The rate reaches zero at `end`, a monotonic time."""
+    """Holds `network` narrow until `finish`. The rate reaches zero at `end`, a monotonic time."""
 
     def __init__(self, network: nn.Module, peak_rate: float, end: float) -> None:
         matrices = sorted(hidden_matrices(network), key=matrix_shape)
@@ -87,7 +92,7 @@ class Trainer:
         self.rate = self.master.new_zeros(())
         self.peak_rate, self.start, self.end, self.steps = peak_rate, time.monotonic(), end, 0
         for weight in self.weights:
-            weight.data = weight.data.bfloat16()
+            weight.data = narrow(weight.data)
 
     def run(self, loss: Loss, until: float) -> None:
         def step() -> Tensor:
@@ -121,7 +126,7 @@ class Trainer:
         n = self.matrix_size
         self._muon(self.master[:n], self.momentum[:n], gradient[:n])
         self._adam(self.master[n:], self.momentum[n:], gradient[n:])
-        rounded = self.master.bfloat16().split(self.sizes)
+        rounded = narrow(self.master).split(self.sizes)
         shaped = [values.view_as(w) for w, values in zip(self.weights, rounded, strict=True)]
         torch._foreach_copy_(self.weights, shaped)
 
