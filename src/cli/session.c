@@ -71,8 +71,9 @@ bool lamna_open_session(const lamna_arguments *arguments, const lamna_settings *
         }
     }
     if (!options.device || flags[LAMNA_SET_DEVICE]) return false;
-    lamna_console_say("The settings' device cannot be used, so the best one here is (%s).",
-                      err->message);
+    lamna_console_say(
+        "The settings' device cannot be used (%s), so the best one here takes its place.",
+        err->message);
     options.device = NULL;
     return lamna_session_open(&options, out, err);
 }
