@@ -1,7 +1,8 @@
 """5,000 mixed jobs over 200 sizes and several models, after which memory must not have grown.
 
-Every round has the same kinds of job at the same sizes, with new words and seeds, so the means of
-two rounds can be compared though the caches' contents come and go within each.
+Every round has the same kinds of job at the same sizes, with new words and seeds. Its last jobs run
+in order, so that the caches hold the same when memory is read. The median of rounds 2 to 4 is
+compared with that of the last three.
 """
 
 import base64
@@ -10,6 +11,7 @@ import itertools
 import random
 import re
 import statistics
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,7 +21,7 @@ from adapters import write_lora
 from clustering import Cluster
 from serving import Server, write_chat_model
 
-ROUNDS, WARM_ROUNDS, JOBS_A_ROUND, CLIENTS = 10, 2, 500, 3
+ROUNDS, JOBS_A_ROUND, CLIENTS, IN_ORDER = 10, 500, 3, 40
 SIZES = random.Random(0).sample(list(itertools.product(range(8, 121, 8), repeat=2)), 200)
 MODELS = ("sd15", "sd21", "sdxl")
 SCHEDULERS = ("Euler", "Euler a", "DPM++ 2M Karras", "DDIM")
@@ -103,25 +105,31 @@ def holdings(process):
     return own, len(list((folder / "fd").iterdir())), (folder / "maps").read_text().count("\n")
 
 
+def at_rest(process):
+    """The least of some looks, over longer than a program waits to hand back what is free."""
+    looks = [(time.sleep(0.25), holdings(process))[1] for _ in range(12)]
+    return tuple(map(min, zip(*looks, strict=True)))
+
+
 def soak(server, processes):
-    mix, rounds = Mix(server), []
+    mix, rounds = Mix(server), {name: [] for name in processes}
+    for first in range(0, ROUNDS * JOBS_A_ROUND, JOBS_A_ROUND):
+        numbers = range(first, first + JOBS_A_ROUND)
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            list(pool.map(mix.run, numbers[:-IN_ORDER]))
+        for number in numbers[-IN_ORDER:]:
+            mix.run(number)
+        for name, process in processes.items():
+            rounds[name].append(at_rest(process))
+            print(name, "holds {} KiB, {} files and {} mappings".format(*rounds[name][-1]))
 
-    def run(number):
-        mix.run(number)
-        return [holdings(process) for process in processes.values()]
+    def typical(some):
+        return [statistics.median(column) for column in zip(*some, strict=True)]
 
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        for first in range(0, ROUNDS * JOBS_A_ROUND, JOBS_A_ROUND):
-            samples = zip(*pool.map(run, range(first, first + JOBS_A_ROUND)), strict=True)
-            rounds.append([list(map(statistics.mean, zip(*s, strict=True))) for s in samples])
-            for name, (own, files, maps) in zip(processes, rounds[-1], strict=True):
-                print(f"{name}: {own / 1024:.2f} MiB, {files:.0f} files, {maps:.0f} mappings")
-
-    for name, warm, last in zip(processes, rounds[WARM_ROUNDS], rounds[-1], strict=True):
-        print(f"{name} grew {100 * (last[0] / warm[0] - 1):+.2f} %")
-    for warm, last in zip(rounds[WARM_ROUNDS], rounds[-1], strict=True):
-        assert last[0] < 1.02 * warm[0]
-        assert last[1] < warm[1] + 2 and last[2] < 1.1 * warm[2]
+    ends = {name: (typical(own[1:4]), typical(own[-3:])) for name, own in rounds.items()}
+    print({name: f"{100 * (last[0] / warm[0] - 1):+.2f} %" for name, (warm, last) in ends.items()})
+    for warm, last in ends.values():
+        assert last[0] < 1.02 * warm[0] and last[1] <= warm[1] and last[2] < 1.1 * warm[2]
 
 
 @pytest.mark.long
