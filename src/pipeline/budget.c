@@ -76,6 +76,12 @@ bool lamna_networks_fit(lamna_network *const *networks, size_t count, lamna_erro
     if (job->base->session->ondemand ||
         all.kept + all.weights + all.arena + all.loading > lamna_engine_room(job->engine))
         take_turns(job);
+    for (size_t i = 0; job->result->in_turn && i < count; i++) {
+        const lamna_routine *routine = networks[i]->routine;
+        if (!lamna_routine_check_fit(routine, all.kept - lamna_routine_plan(routine)->kept_bytes,
+                                     err))
+            return false;
+    }
     return true;
 }
 

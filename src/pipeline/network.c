@@ -40,8 +40,8 @@ static bool is_cancelled(void *context) {
 static void note_stream(void *context, size_t bytes) {
     const lamna_network *network = context;
     lamna_notify(network->job->base->session,
-                 "Memory is short, so %.0f MB of the weights of %s stream from the host.",
-                 (double)bytes / 1e6, network->recipe.name);
+                 "Memory is short, so %zu MB of the weights of %s stream from the host.",
+                 (bytes + 999999) / 1000000, network->recipe.name);
 }
 
 void lamna_network_describe_plain(lamna_network *network, lamna_job *job, const char *name,

@@ -113,16 +113,21 @@ lamna_engine_counters lamna_engine_count(lamna_engine *engine) {
 
 // Preparing. It runs outside the job lock, on any thread.
 
-// Whether the plan would fit if the engine let go of everything else.
-static bool check_fit(lamna_engine *engine, const lamna_recipe *recipe, const lamna_plan *plan,
-                      lamna_error *err) {
+// Whether the plan would fit if the engine let go of everything but `others` bytes.
+static bool check_fit(lamna_engine *engine, const lamna_weight_source *source,
+                      const lamna_plan *plan, size_t others, lamna_error *err) {
     const size_t room = lamna_engine_room(engine);
-    const size_t rest = plan->kept_bytes + plan->arena_bytes + plan->state_bytes;
+    const size_t rest = others + plan->kept_bytes + plan->arena_bytes + plan->state_bytes;
     size_t weights = plan->packed_bytes;
-    if (weights + rest > room && lamna_may_stream(engine, &recipe->weights) &&
+    if (weights + rest > room && lamna_may_stream(engine, source) &&
         !lamna_stream_least(plan, &weights, err))
         return false;
     return weights + rest <= room || lamna_engine_lacks(engine, weights + rest, room, err);
+}
+
+bool lamna_routine_check_fit(const lamna_routine *routine, size_t others, lamna_error *err) {
+    return check_fit(routine->engine, &routine->weights, routine->prepared->plan, others, err) ||
+           lamna_fail_within(err, "%s", routine->prepared->name);
 }
 
 static bool compile(lamna_engine *engine, const lamna_recipe *recipe, const char *dump,
@@ -134,7 +139,7 @@ static bool compile(lamna_engine *engine, const lamna_recipe *recipe, const char
     bool ok = lamna_compile(recipe->graph ? recipe->graph : graph, &engine->device->target,
                             &options, plan, err);
     lamna_graph_free(graph);
-    return ok && check_fit(engine, recipe, *plan, err);
+    return ok && check_fit(engine, &recipe->weights, *plan, 0, err);
 }
 
 typedef struct {

@@ -108,6 +108,8 @@ bool lamna_engine_place_in_turn(lamna_engine *engine, lamna_routine *const *rout
                                 lamna_error *err);
 // Places one routine, in its turn if it was placed that way.
 bool lamna_routine_take_turn(lamna_routine *routine, lamna_error *err);
+// Fails with LAMNA_NO_MEMORY if it could not take its turn beside that many bytes of other plans.
+bool lamna_routine_check_fit(const lamna_routine *routine, size_t others, lamna_error *err);
 // The bytes that plans would have if the engine let go of everything.
 size_t lamna_engine_room(lamna_engine *engine);
 

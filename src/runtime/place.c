@@ -118,13 +118,20 @@ static size_t working_bytes(const lamna_routine *routine) {
     return LAMNA_MAX(plan->arena_bytes, plan->loading_bytes + CHANGE_ROOM * largest);
 }
 
+static size_t room_for_weights(const lamna_routine *routine) {
+    const size_t spare = lamna_engine_spare(routine->engine);
+    return spare - LAMNA_MIN(working_bytes(routine) + spare / SLACK, spare);
+}
+
 // On a vacant device. It does nothing where all the weights fit, or where streaming saves nothing.
 static bool start_stream(lamna_routine *routine, lamna_error *err) {
     lamna_engine *engine = routine->engine;
     lamna_prepared *prepared = routine->prepared;
     const lamna_plan *plan = prepared->plan;
-    const size_t spare = lamna_engine_spare(engine);
-    const size_t room = spare - LAMNA_MIN(working_bytes(routine) + spare / SLACK, spare);
+    // Preparing an idle plan again costs less than streaming its share at every step.
+    size_t room;
+    while ((room = room_for_weights(routine)) < plan->packed_bytes && lamna_engine_evict(engine))
+        continue;
     size_t least = plan->packed_bytes;
     if (least > room && !lamna_stream_least(plan, &least, err)) return false;
     if (least == plan->packed_bytes) return true;

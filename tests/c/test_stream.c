@@ -266,6 +266,30 @@ TEST(another_program_comes_and_goes) {
     stop(&r);
 }
 
+static void build_bystander(lamna_graph *g, __attribute__((unused)) void *context) {
+    const lamna_type large = {LAMNA_F32, LAMNA_SHAPE(2, WIDTH, WIDTH)};
+    lamna_output(g, "y", lamna_scale(g, lamna_input(g, "x", large, LAMNA_STAGE_STEP), 2));
+}
+
+TEST(an_idle_plan_makes_no_more_weights_stream) {
+    rig r;
+    lamna_error err;
+    lamna_routine *bystander;
+    start(&r, SHORT, (lamna_engine_options){0});
+    check(&r, true);
+    const size_t alone = r.streamed;
+    assert_ok(lamna_engine_acquire(r.engine, &(lamna_recipe){"idle", {2}, .build = build_bystander},
+                                   &bystander, &err) &&
+                  lamna_engine_place(r.engine, &bystander, 1, &err),
+              &err);
+    check(&r, true);
+    assert_true(r.streamed > alone); // while it is held
+    lamna_routine_release(bystander);
+    check(&r, true);
+    assert_int_equal(r.streamed, alone);
+    stop(&r);
+}
+
 TEST(a_total_limit_covers_what_the_driver_takes) {
     const size_t reserve = 64 << 20;
     rig r;
@@ -289,6 +313,7 @@ int main(void) {
         cmocka_unit_test(a_change_reaches_the_weights_on_the_host_and_is_undone),
         cmocka_unit_test(weights_stream_without_pinned_memory_too),
         cmocka_unit_test(another_program_comes_and_goes),
+        cmocka_unit_test(an_idle_plan_makes_no_more_weights_stream),
         cmocka_unit_test(a_total_limit_covers_what_the_driver_takes),
     };
     return cmocka_run_group_tests(tests, compute_with_all_weights_there, NULL);

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from diffusion import JOB, SMALL, diffusers_draws, lamna_draws, levels_apart, make_pipeline, save
 from editing import controlnet, edits, patch, photo, saved
@@ -94,6 +95,24 @@ def test_sdxl_streams_when_another_program_leaves_4_gb(gpu):
         (squeezed,) = lamna_draws([job], gpu, "fp16")
     assert np.array_equal(squeezed.pixels, whole.pixels)
     assert streamed_megabytes(squeezed.notices) > 2000
+
+
+@pytest.mark.gpu
+@pytest.mark.full
+def test_sdxl_with_a_controlnet_keeps_within_4_gb_by_nvidia_smi(tmp_path, lamna):
+    hint = saved(photo(1024, 1024), tmp_path / "hint.png")
+    job = ["generate", "a barn", "--model", "seeded:sdxl", "--steps", 3, "--seed", 1]
+    job += ["--device", "cuda", "--control", f"seeded:controlnet:{hint}"]
+    lamna(*job, "-o", tmp_path / "whole.png")
+
+    query = ["nvidia-smi", "--query-compute-apps=used_memory", "--format=csv,noheader,nounits"]
+    log = tmp_path / "used.txt"
+    with log.open("w") as out, subprocess.Popen([*query, "-lms", "10"], stdout=out) as watcher:
+        result = lamna(*job, "--memory-limit", "4GB", "-o", tmp_path / "limited.png", status=None)
+        watcher.terminate()
+    assert "weights of unet stream" in result.stderr
+    assert 3e9 < max(map(int, log.read_text().split())) * 2**20 <= 4e9
+    assert np.array_equal(Image.open(tmp_path / "whole.png"), Image.open(tmp_path / "limited.png"))
 
 
 def test_a_vae_that_does_not_fit_is_tiled_as_diffusers_tiles_it(tmp_path, device):
