@@ -79,10 +79,14 @@ typedef struct {
     // On a CPU it runs on the submitting thread, and must not call Lamna. Plans keep both pointers.
     void (*host)(void *context, void *output, const void *const *inputs);
     void *context;
-    // On CUDA, source without headers that defines, under a name of up to 63 characters,
+    // On CUDA and HIP, source without headers that defines, under a name of up to 63 characters,
     //     extern "C" __global__ void NAME(Output *output, const Input *first, ...)
     const char *cuda_source, *cuda_name;
     uint32_t cuda_blocks, cuda_threads;
+    // On Vulkan, a GLSL 4.60 compute shader without its #version line, and how many workgroups run
+    // it along x. Its push constants are buffer references: the output, then up to 14 inputs.
+    const char *glsl_source;
+    uint32_t glsl_groups;
 } lamna_user_kernel;
 
 lamna_value lamna_build_kernel(lamna_builder *b, const lamna_user_kernel *kernel,

@@ -177,28 +177,34 @@ lamna_value lamna_build_network(lamna_builder *b, lamna_model *model, lamna_netw
     return lamna_cast(b->g, lamna_vae_decode(b->g, vae, x, dtype), LAMNA_F32);
 }
 
+static lamna_custom *with_source(lamna_builder *b, lamna_custom head, const char *source) {
+    lamna_custom *custom = lamna_alloc(1, sizeof *custom + strlen(source) + 1, &b->g->error);
+    if (!custom) return NULL;
+    *custom = head;
+    memcpy(custom->source, source, strlen(source) + 1);
+    return custom;
+}
+
 // The form of the kernel that the device runs. The caller frees it.
 static lamna_custom *custom_for(lamna_builder *b, const lamna_user_kernel *k) {
     const lamna_device *device = lamna_engine_device(b->session->engine);
-    const bool on_host = !device->backend->is_gpu;
-    const bool has_source = k->cuda_source && lamna_text_given(k->cuda_name) && k->cuda_blocks &&
-                            k->cuda_threads && strlen(k->cuda_name) < sizeof(lamna_custom){0}.name;
-    if (on_host ? !k->host : !has_source || strcmp(device->backend->name, "cuda") != 0) {
-        lamna_graph_fail(b->g, LAMNA_UNSUPPORTED,
-                         "the kernel has no form for %s: a CPU needs its host function, and CUDA "
-                         "its source, name, blocks and threads",
-                         device->uri);
-        return NULL;
+    const char *needs = "host function";
+    if (!device->backend->is_gpu) {
+        if (k->host) return with_source(b, (lamna_custom){k->host, k->context}, "");
+    } else if (device->target.dialect == LAMNA_DIALECT_GLSL) {
+        const lamna_custom head = {.blocks = k->glsl_groups, .threads = 1, .name = "kernel"};
+        if (k->glsl_source && head.blocks) return with_source(b, head, k->glsl_source);
+        needs = "GLSL source and groups";
+    } else {
+        lamna_custom head = {.blocks = k->cuda_blocks, .threads = k->cuda_threads};
+        if (k->cuda_source && head.blocks && head.threads && lamna_text_given(k->cuda_name) &&
+            snprintf(head.name, sizeof head.name, "%s", k->cuda_name) < (int)sizeof head.name)
+            return with_source(b, head, k->cuda_source);
+        needs = "CUDA source, name, blocks and threads";
     }
-    const size_t source_bytes = on_host ? 1 : strlen(k->cuda_source) + 1;
-    lamna_custom *custom = lamna_alloc(1, sizeof *custom + source_bytes, &b->g->error);
-    if (custom && on_host) *custom = (lamna_custom){k->host, k->context};
-    if (custom && !on_host) {
-        *custom = (lamna_custom){.blocks = k->cuda_blocks, .threads = k->cuda_threads};
-        (void)snprintf(custom->name, sizeof custom->name, "%s", k->cuda_name);
-        memcpy(custom->source, k->cuda_source, source_bytes);
-    }
-    return custom;
+    lamna_graph_fail(b->g, LAMNA_UNSUPPORTED, "the kernel has no form for %s, which needs its %s",
+                     device->uri, needs);
+    return NULL;
 }
 
 lamna_value lamna_build_kernel(lamna_builder *b, const lamna_user_kernel *kernel,

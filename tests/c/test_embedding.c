@@ -1,5 +1,5 @@
-// The public graph API: on the CPU, and on a GPU where there is one. `./lamna test --sanitize` also
-// runs it under ThreadSanitizer.
+// The public graph API: on the devices named, or on the CPU and on CUDA where there is one.
+// `./lamna test --sanitize` also runs it under ThreadSanitizer.
 #include "base/system.h"
 #include "base/thread.h"
 #include "support/test.h"
@@ -14,6 +14,10 @@ static const lamna_array_type picture = {LAMNA_ELEMENT_U8, 4, {1, SIDE, SIDE, 3}
 static const lamna_array_type row = {LAMNA_ELEMENT_F32, 1, {4}};
 static const char *device;
 static _Thread_local lamna_error err;
+
+static bool is_gpu(void) {
+    return strcmp(device, "cpu") != 0 && strcmp(device, "ref") != 0;
+}
 
 static lamna_session *open_session(size_t most_plans) {
     const lamna_session_options options = {sizeof options, device, .most_plans = most_plans};
@@ -125,6 +129,15 @@ TEST(a_kernel_of_the_callers_runs_between_others) {
         "}\n",
         "mine",
         2,
+        2,
+        "#extension GL_EXT_buffer_reference : require\n"
+        "layout(local_size_x = 2) in;\n"
+        "layout(buffer_reference, buffer_reference_align = 4) buffer Floats { float at[]; };\n"
+        "layout(push_constant) uniform Arrays { Floats result, x, y; };\n"
+        "void main() {\n"
+        "    const uint i = gl_GlobalInvocationID.x;\n"
+        "    result.at[i] = x.at[i] - y.at[3 - i];\n"
+        "}\n",
         2};
     lamna_session *session = open_session(0);
     lamna_array *input = array_of(session, row, (float[]){1, 2, 3, 5});
@@ -138,7 +151,7 @@ TEST(a_kernel_of_the_callers_runs_between_others) {
     lamna_run *run = NULL;
     assert_ok(finish(b, lamna_build_function(b, "neg", y, 0), &e) && submit(e, input, &run), &err);
     assert_holds(lamna_run_output(run, 0), (float[]){4, -2, -6, -24});
-    assert_int_equal(calls, strncmp(device, "cuda", 4) != 0);
+    assert_int_equal(calls, !is_gpu());
     lamna_run_free(run);
     lamna_executable_free(e);
 
@@ -147,6 +160,15 @@ TEST(a_kernel_of_the_callers_runs_between_others) {
     const lamna_user_kernel formless = {sizeof formless, row};
     assert_refused(finish(b, lamna_build_kernel(b, &formless, &other, 1), &e), &err,
                    LAMNA_UNSUPPORTED, "no form for");
+
+    lamna_user_kernel wrong = kernel;
+    wrong.cuda_source = wrong.glsl_source = "\n\nvoid main() { unheard_of(); }";
+    if (is_gpu()) {
+        b = builder(session);
+        const lamna_value z = lamna_build_input(b, row);
+        assert_refused(finish(b, lamna_build_kernel(b, &wrong, &z, 1), &e), &err, LAMNA_DEVICE,
+                       "unheard_of");
+    }
     lamna_array_free(input);
     lamna_session_close(session);
 }
@@ -352,8 +374,9 @@ TEST(a_failure_reaches_every_caller_and_is_not_kept) {
     lamna_session_close(c.session);
 }
 
-int main(void) {
-    static const char *const devices[] = {"cpu", "ref", "cuda"};
+int main(int argc, char **argv) {
+    static const char *const usual[] = {"cpu", "ref", "cuda"};
+    const char *const *devices = argc > 1 ? (const char *const *)argv + 1 : usual;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_recorded_chain_equals_its_operations_run_alone),
         cmocka_unit_test(a_kernel_of_the_callers_runs_between_others),
@@ -367,7 +390,7 @@ int main(void) {
         cmocka_unit_test(a_failure_reaches_every_caller_and_is_not_kept),
     };
     int failures = 0;
-    for (size_t i = 0; i < LAMNA_COUNT(devices); i++) {
+    for (size_t i = 0; i < (argc > 1 ? (size_t)argc - 1 : LAMNA_COUNT(usual)); i++) {
         device = devices[i];
         failures += cmocka_run_group_tests_name(device, tests, NULL, NULL);
     }

@@ -41,6 +41,10 @@ def test_ops_on_lavapipe(tool, lavapipe, limits, words):
     assert_silent(tool("test_ops", "vulkan", *words, env=env))
 
 
+def test_embedding_on_lavapipe(tool, lavapipe):
+    assert_silent(tool("test_embedding", "vulkan", env=lavapipe | {"LAMNA_REQUIRE_GPU": 1}))
+
+
 def test_the_sample_on_lavapipe_in_small_blocks_of_memory(lavapipe):
     job = SAMPLE_JOB | {"width": 64, "height": 64, "steps": 2}
     env = lavapipe | {"LAMNA_VULKAN_LIMITS": "matrix=0,groups=5,allocation=7000000"}

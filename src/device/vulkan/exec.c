@@ -48,8 +48,14 @@ void lamna_vulkan_discard(lamna_exec *base) {
 static bool prepare_kind(void *context, size_t kind, lamna_error *err) {
     const exec *e = context;
     method *m = &e->methods[kind];
-    bool ok =
-        lamna_print_portable(e->kinds.examples.items[kind], &e->vk->base.target, m->kernels, err);
+    const lamna_dispatch *dispatch = e->kinds.examples.items[kind];
+    const uint32_t most_groups = e->vk->card.most_groups;
+    if (dispatch->custom &&
+        (dispatch->custom->blocks > most_groups || dispatch->operand_count > LAMNA_VULKAN_OPERANDS))
+        return lamna_fail(err, LAMNA_UNSUPPORTED,
+                          "a kernel has at most %u groups and %d inputs here", most_groups,
+                          LAMNA_VULKAN_OPERANDS);
+    bool ok = lamna_vulkan_print(dispatch, &e->vk->base.target, m->kernels, err);
     for (size_t i = 0; i < LAMNA_MOST_KERNELS && m->kernels[i].name; i++) {
         ok = ok && lamna_vulkan_pipeline(e->vk, &m->kernels[i], e->dump, &m->pipelines[i], err);
         lamna_buffer_release(&m->kernels[i].source);
@@ -78,6 +84,9 @@ static void record_dispatch(const exec *e, VkCommandBuffer commands, size_t inde
     arguments given = {lamna_operand_address(&dispatch->result, e->regions), e->vk->workspace};
     for (size_t i = 0; i < dispatch->operand_count; i++)
         given.operands[i] = lamna_operand_address(&dispatch->operands[i], e->regions);
+    if (dispatch->custom) // the caller's kernel gets no workspace
+        memmove((char *)&given + offsetof(arguments, workspace), given.operands,
+                sizeof given.operands);
 
     for (size_t i = 0; i < LAMNA_MOST_KERNELS && m->pipelines[i]; i++) {
         const uint32_t *grid = m->kernels[i].grid;
@@ -157,6 +166,10 @@ bool lamna_vulkan_run(lamna_exec *base, size_t first, size_t count, lamna_error 
     e->vk->runs[1] = e->vk->runs[0];
     e->vk->runs[0] = e->vk->submitted;
     return ok;
+}
+
+bool lamna_vulkan_run_afresh(lamna_exec *base, lamna_error *err) {
+    return run_once((exec *)base, 0, base->program->count, VK_NULL_HANDLE, err);
 }
 
 bool lamna_vulkan_time(lamna_exec *base, double *seconds, lamna_error *err) {

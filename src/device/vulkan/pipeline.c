@@ -75,10 +75,19 @@ static bool write_out(const lamna_kernel *kernel, const char *dump, lamna_buffer
            lamna_kernel_dump(source, kernel->name, "comp", dump, err);
 }
 
+bool lamna_vulkan_print(const lamna_dispatch *dispatch, const lamna_target *target,
+                        lamna_kernel kernels[LAMNA_MOST_KERNELS], lamna_error *err) {
+    const lamna_custom *custom = dispatch->custom;
+    if (!custom) return lamna_print_portable(dispatch, target, kernels, err);
+    *kernels = (lamna_kernel){custom->name, .grid = {custom->blocks, 1, 1}, custom->threads};
+    lamna_print(&kernels->source, "#line 1\n%s", custom->source);
+    return true;
+}
+
 bool lamna_vulkan_dump(const lamna_target *target, const lamna_dispatch *dispatch, const char *dump,
                        lamna_error *err) {
     lamna_kernel kernels[LAMNA_MOST_KERNELS] = {0};
-    bool ok = lamna_print_portable(dispatch, target, kernels, err);
+    bool ok = lamna_vulkan_print(dispatch, target, kernels, err);
     for (size_t i = 0; i < LAMNA_MOST_KERNELS && kernels[i].name; i++) {
         lamna_buffer source = {0};
         ok = ok && write_out(&kernels[i], dump, &source, err);

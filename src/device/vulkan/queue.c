@@ -73,6 +73,27 @@ bool lamna_vulkan_await(lamna_vulkan *vk, uint64_t submission, lamna_error *err)
     return lamna_vk_check(lamna_vk.WaitSemaphores(vk->device, &about, UINT64_MAX), running, err);
 }
 
+bool lamna_vulkan_mark(lamna_device *device, void **fence, lamna_error *err) {
+    if (!*fence) *fence = lamna_alloc(1, sizeof(uint64_t), err);
+    if (*fence) *(uint64_t *)*fence = ((lamna_vulkan *)device)->submitted;
+    return *fence != NULL;
+}
+
+bool lamna_vulkan_has_passed(lamna_device *device, void *fence) {
+    const lamna_vulkan *vk = (lamna_vulkan *)device;
+    uint64_t ended;
+    return lamna_vk.GetSemaphoreCounterValue(vk->device, vk->timeline, &ended) != VK_SUCCESS ||
+           ended >= *(uint64_t *)fence;
+}
+
+bool lamna_vulkan_await_mark(lamna_device *device, void *fence, lamna_error *err) {
+    return lamna_vulkan_await((lamna_vulkan *)device, *(uint64_t *)fence, err);
+}
+
+void lamna_vulkan_unmark(__attribute__((unused)) lamna_device *device, void *fence) {
+    lamna_free(fence);
+}
+
 bool lamna_vulkan_begin_once(lamna_vulkan *vk, VkCommandBuffer *commands, lamna_error *err) {
     vk->next_one_off = (vk->next_one_off + 1) % LAMNA_VULKAN_ONE_OFFS;
     *commands = vk->one_offs[vk->next_one_off].commands;

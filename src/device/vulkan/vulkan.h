@@ -16,7 +16,7 @@
     F(CreateDevice) F(DestroyDevice) F(DeviceWaitIdle) F(GetDeviceQueue) F(QueueSubmit)            \
     F(CreateBuffer) F(DestroyBuffer) F(GetBufferMemoryRequirements) F(GetBufferDeviceAddress)      \
     F(AllocateMemory) F(FreeMemory) F(BindBufferMemory) F(MapMemory)                               \
-    F(CreateSemaphore) F(DestroySemaphore) F(WaitSemaphores)                                       \
+    F(CreateSemaphore) F(DestroySemaphore) F(WaitSemaphores) F(GetSemaphoreCounterValue)           \
     F(CreateCommandPool) F(DestroyCommandPool) F(AllocateCommandBuffers) F(FreeCommandBuffers)     \
     F(BeginCommandBuffer) F(EndCommandBuffer) F(CmdCopyBuffer) F(CmdPipelineBarrier)               \
     F(CmdBindPipeline) F(CmdPushConstants) F(CmdDispatch)                                          \
@@ -131,6 +131,11 @@ bool lamna_vulkan_submit_between(VkQueue queue, VkCommandBuffer commands, lamna_
                                  lamna_vulkan_moment end, lamna_error *err);
 bool lamna_vulkan_submit(lamna_vulkan *vk, VkCommandBuffer commands, lamna_error *err);
 bool lamna_vulkan_await(lamna_vulkan *vk, uint64_t submission, lamna_error *err);
+// A fence holds a submission's number.
+bool lamna_vulkan_mark(lamna_device *, void **fence, lamna_error *);
+bool lamna_vulkan_has_passed(lamna_device *, void *fence);
+bool lamna_vulkan_await_mark(lamna_device *, void *fence, lamna_error *);
+void lamna_vulkan_unmark(lamna_device *, void *fence);
 // Commands that run once: record between the two.
 bool lamna_vulkan_begin_once(lamna_vulkan *vk, VkCommandBuffer *commands, lamna_error *err);
 bool lamna_vulkan_submit_once(lamna_vulkan *vk, lamna_error *err);
@@ -167,6 +172,10 @@ bool lamna_vulkan_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, const c
 bool lamna_vulkan_dump(const lamna_target *, const lamna_dispatch *, const char *dump,
                        lamna_error *);
 
+// The portable kernels of a dispatch, or the caller's own.
+bool lamna_vulkan_print(const lamna_dispatch *dispatch, const lamna_target *target,
+                        lamna_kernel kernels[LAMNA_MOST_KERNELS], lamna_error *err);
+
 // Adds its registers and shared memory to the text, where the driver tells.
 void lamna_vulkan_describe(const lamna_vulkan *vk, VkPipeline pipeline, char *text, size_t size);
 
@@ -175,6 +184,7 @@ bool lamna_vulkan_prepare(lamna_device *, const lamna_program *, const char *dum
                           lamna_error *);
 bool lamna_vulkan_bind(lamna_exec *, const lamna_address *regions, lamna_error *);
 bool lamna_vulkan_run(lamna_exec *, size_t first, size_t count, lamna_error *);
+bool lamna_vulkan_run_afresh(lamna_exec *, lamna_error *);
 void lamna_vulkan_discard(lamna_exec *);
 bool lamna_vulkan_time(lamna_exec *, double *seconds, lamna_error *);
 const char *lamna_vulkan_engine(lamna_exec *, size_t index);
