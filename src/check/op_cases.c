@@ -2,6 +2,8 @@
 
 #include "graph/picture.h"
 
+#include <lamna/operation.h>
+
 #define FN(name) LAMNA_FN_##name
 
 enum { AFFINE = GAIN | BIAS, EVERYTHING = SCALE | BIAS | IMAGE_BIAS | RESIDUAL };
@@ -100,6 +102,19 @@ const op_case op_cases[] = {
     {"picture warp of one pixel", op_warp, {2, 1, 1, 2}, {5, 6}, EXACT | BIAS},
     {"picture warp floats", op_warp, {3, 17, 19, 1}, {21, 24, LAMNA_WARP_CLAMPS}, RESIDUAL},
     {"picture warp packed", op_packed, {1000}, {19, 24, LAMNA_WARP_CLAMPS}, EXACT},
+    {"picture warp staged", op_warp, {1, 70, 84, 3}, {83, 140, LAMNA_WARP_IN_TURN}, EXACT},
+    {"picture warp staged, clamped", op_warp, {1, 9, 12, 4}, {21, 70, LAMNA_WARP_CLAMPS}, EXACT},
+    {"picture warp to planes", op_planes, {1, 31, 44, 3}, {19, 28}, EXACT | RESIDUAL},
+    {"picture resize", op_resize, {2, 150, 208, 3}, {97, 112, LAMNA_FILTER_TWO_TAP}, EXACT},
+    {"picture resize odd",
+     op_resize,
+     {1, 37, 51, 1},
+     {90, 203, LAMNA_FILTER_TWO_TAP},
+     EXACT | SHIFTED},
+    {"picture resize by a box", op_resize, {1, 142, 150, 2}, {71, 75, LAMNA_FILTER_BOX}, EXACT},
+    {"picture composite", op_composite, {2, 21, 36, 3}, {5, 3, 30, 17}, EXACT},
+    {"picture canny", op_canny, {2, 70, 264, 3}, {150, 1050}, EXACT},
+    {"picture canny odd", op_canny, {1, 37, 35, 1}, {0, 800}, EXACT | SHIFTED},
     {"picture flood", op_flood, {2, 64, 90, 1}, {300}, EXACT},
     {"picture flood odd", op_flood, {3, 7, 5, 1}, {9}, EXACT},
     {"picture views", op_views, {2, 18, 40, 3}, {2}, EXACT},

@@ -79,6 +79,10 @@ op_graph op_steps, op_unfused, op_through_bytes;
 op_graph op_filter;     // axis, length, taps
 op_graph op_warp;       // height, width, lamna_warp_rule bits
 op_graph op_packed;     // height, width
+op_graph op_planes;     // height, width
+op_graph op_resize;     // height, width, lamna_filter
+op_graph op_composite;  // the region
+op_graph op_canny;      // the thresholds
 op_graph op_flood;      // one pixel in how many is wet
 op_graph op_views;      // factor
 op_graph op_normalized; // height, width

@@ -112,6 +112,32 @@ lamna_value op_packed(trial *t, const op_case *c) {
     return warp(t, c, x, trial_input_of(t, type, records, LAMNA_COUNT(records)));
 }
 
+lamna_value op_planes(trial *t, const op_case *c) {
+    static const float mean[] = {0.485F, 0.456F, 0.406F}, deviation[] = {0.229F, 0.224F, 0.225F};
+    return lamna_normalize(t->g, op_warp(t, c), mean, deviation, true);
+}
+
+lamna_value op_resize(trial *t, const op_case *c) {
+    return lamna_resize(t->g, picture(t, c), (int)c->sizes[1], (int)c->sizes[0],
+                        (lamna_filter)c->sizes[2]);
+}
+
+lamna_value op_composite(trial *t, const op_case *c) {
+    static const float map[] = {0.43F, 0.1F, -2.3F, -0.1F, 0.47F, 1.6F};
+    const int64_t *r = c->sizes;
+    lamna_composition in = {picture(t, c), .region = {(int)r[0], (int)r[1], (int)r[2], (int)r[3]},
+                            LAMNA_BLENDING_QUANTIZED, 0.75F};
+    in.crop = drawn(t, (lamna_type){LAMNA_F32, LAMNA_SHAPE(1, 7, 9, c->x[3])}, 1020, 0, 0.25F);
+    in.mask = drawn(t, (lamna_type){LAMNA_F32, LAMNA_SHAPE(1, 7, 9, 1)}, 9, 0, 0.125F);
+    in.maps = trial_input_of(t, (lamna_type){LAMNA_F32, LAMNA_SHAPE(c->x[0], 2, 3)}, map, 6);
+    return lamna_composite(t->g, &in);
+}
+
+// Noise is all edges, of which these thresholds leave few strong.
+lamna_value op_canny(trial *t, const op_case *c) {
+    return lamna_canny(t->g, picture(t, c), (double)c->sizes[0], (double)c->sizes[1]);
+}
+
 // With two pixels in five dry, paths are long and winding, and some are cut off.
 lamna_value op_flood(trial *t, const op_case *c) {
     float cycle[PERIOD];

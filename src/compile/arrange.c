@@ -36,7 +36,7 @@ void lamna_pad_channels(lamna_rewrite *r) {
 static bool can_read(const lamna_node *node, size_t operand, const lamna_layout *layout) {
     int64_t pitch;
     if (node->op == LAMNA_OP_VIEW) return false;
-    if (node->op == LAMNA_OP_CONCAT) return true;
+    if (node->op == LAMNA_OP_CONCAT || node->op == LAMNA_OP_PASTE) return true;
     if (node->formula && operand >= lamna_op_own_operands(node->op)) return true;
     if (node->op == LAMNA_OP_ATTENTION) return layout->strides[3] == 1;
     if (lamna_op_uses_cache(node->op) && operand >= LAMNA_HEADS) return layout->strides[2] == 1;

@@ -1,6 +1,8 @@
 // Fuses chains of element-wise ops into one formula, which joins the norm or reduction before it.
 #include "compile/rewrite.h"
 
+static const int planar_axes[] = {0, 3, 1, 2};
+
 typedef struct {
     lamna_formula formula;
     lamna_value operands[LAMNA_MAX_FORMULA_OPERANDS];
@@ -99,7 +101,39 @@ static draft compose(lamna_rewrite *r, lamna_value old, const lamna_node *map, s
     return d;
 }
 
+static bool makes_planar(const lamna_layout *view, lamna_shape picture) {
+    const lamna_layout dense = lamna_layout_dense(picture);
+    bool alike = view->shape.rank == 4;
+    for (int i = 0; alike && i < 4; i++) {
+        const int axis = planar_axes[i];
+        alike = view->shape.dims[i] == picture.dims[axis] &&
+                (view->strides[i] == dense.strides[axis] || picture.dims[axis] == 1);
+    }
+    return alike;
+}
+
+// A filter or a warp that is read only as planes writes them, so that what follows can join it.
+static lamna_value write_planes(lamna_rewrite *r, lamna_value old, const lamna_node *view) {
+    lamna_graph *g = r->to;
+    lamna_node node = *lamna_node_of(g, view->operands[0]);
+    if (!lamna_op_samples(node.op) || node.attributes.planar ||
+        r->readers[lamna_node_of(r->from, old)->operands[0]] > 1 ||
+        !makes_planar(view->layout, node.type.shape))
+        return 0;
+    lamna_value operands[LAMNA_MAX_OWN_OPERANDS + LAMNA_MAX_FORMULA_OPERANDS];
+    for (size_t i = 0; i < node.operand_count; i++)
+        operands[i] = i < lamna_op_own_operands(node.op)
+                          ? node.operands[i]
+                          : lamna_permute(g, lamna_broadcast(g, node.operands[i], node.type.shape),
+                                          planar_axes);
+    node.operands = operands;
+    node.type = view->type;
+    node.attributes.planar = true;
+    return lamna_graph_add(g, &node);
+}
+
 static lamna_value absorb(lamna_rewrite *r, lamna_value old, const lamna_node *map) {
+    if (map->op == LAMNA_OP_VIEW) return write_planes(r, old, map);
     if (map->op != LAMNA_OP_MAP) return 0;
     size_t most = map->operand_count;
     draft d = compose(r, old, map, most);

@@ -90,6 +90,30 @@ static void house_parts(lowering *l, lamna_value concat) {
     }
 }
 
+// The part of a paste's home that its second operand fills.
+static lamna_operand window_in(const lowering *l, lamna_value paste) {
+    const lamna_node *node = lamna_node_of(l->graph, paste);
+    lamna_operand window = l->homes[paste];
+    window.layout.offset += node->attributes.corner[0] * window.layout.strides[1] +
+                            node->attributes.corner[1] * window.layout.strides[2];
+    window.layout.shape = lamna_shape_of(l->graph, node->operands[1]);
+    return window;
+}
+
+// Operands that only this paste reads are written straight into it, if they come in that order.
+static void house_layers(lowering *l, lamna_value paste) {
+    const lamna_node *node = lamna_node_of(l->graph, paste);
+    for (size_t i = 0; i < 2; i++) {
+        const lamna_value value = node->operands[i];
+        const lamna_node *layer = lamna_node_of(l->graph, value);
+        if (l->readers[value] > 1 || layer->stage != node->stage || l->homes[value].region ||
+            !(layer->op == LAMNA_OP_MAP || lamna_op_samples(layer->op)) ||
+            (i && value <= node->operands[0]))
+            return;
+        l->homes[value] = i ? window_in(l, paste) : l->homes[paste];
+    }
+}
+
 static void house(lowering *l, lamna_value value) {
     const lamna_node *node = lamna_node_of(l->graph, value);
     lamna_region region = {.stage = node->stage, .hash = node->hash};
@@ -117,12 +141,22 @@ static void house_all(lowering *l) {
         if (node->op == LAMNA_OP_VIEW) continue;
         if (!l->homes[value].region && node->op != LAMNA_OP_CACHE_WRITE) house(l, value);
         if (node->op == LAMNA_OP_CONCAT) house_parts(l, value);
+        if (node->op == LAMNA_OP_PASTE) house_layers(l, value);
         for (size_t i = 0; i < node->operand_count; i++)
             note_read(l, node->operands[i], node->stage);
     }
 }
 
 // Dispatches.
+
+// From [N, C, H, W] to [N, H, W, C], of the same memory.
+static void interleave(lamna_layout *layout) {
+    const lamna_layout planar = *layout;
+    for (int axis = 1; axis < 4; axis++) {
+        layout->shape.dims[axis] = planar.shape.dims[axis % 3 + 1];
+        layout->strides[axis] = planar.strides[axis % 3 + 1];
+    }
+}
 
 static void emit(lowering *l, lamna_stage stage, lamna_dispatch dispatch) {
     size_t count = dispatch.operand_count;
@@ -135,9 +169,12 @@ static void emit(lowering *l, lamna_stage stage, lamna_dispatch dispatch) {
              lamna_type_bytes((lamna_type){dispatch.result.dtype, dispatch.result.layout.shape}));
     if (!sound(l)) return;
 
-    for (size_t i = lamna_op_own_operands(dispatch.op); dispatch.formula && i < count; i++)
+    for (size_t i = lamna_op_own_operands(dispatch.op); dispatch.formula && i < count; i++) {
         lamna_layout_broadcast(&operands[i].layout, dispatch.result.layout.shape,
                                &operands[i].layout);
+        if (dispatch.attributes.planar) interleave(&operands[i].layout);
+    }
+    if (dispatch.attributes.planar) interleave(&dispatch.result.layout);
     for (size_t i = 0; i < count; i++)
         operands[i].settled =
             operands[i].region && l->plan->regions.items[operands[i].region].stage < stage;
@@ -163,6 +200,13 @@ static void emit_copy(lowering *l, lamna_stage stage, const char *name, lamna_op
                           .operand_count = 1, .name = name});
 }
 
+// Copies a part of a concat or a paste to its place, unless it was written there.
+static void emit_part(lowering *l, const lamna_node *node, size_t index, lamna_operand place) {
+    const lamna_operand part = l->homes[node->operands[index]];
+    if (part.region != place.region || part.layout.offset != place.layout.offset)
+        emit_copy(l, node->stage, node->name, as_plain(place), as_plain(part));
+}
+
 static void emit_node(lowering *l, lamna_value value) {
     const lamna_node *node = lamna_node_of(l->graph, value);
     if (node->op == LAMNA_OP_INPUT) {
@@ -171,11 +215,11 @@ static void emit_node(lowering *l, lamna_value value) {
         l->homes[value] = l->homes[node->operands[0]];
         l->homes[value].layout = *node->layout;
     } else if (node->op == LAMNA_OP_CONCAT) {
-        for (size_t i = 0; i < node->operand_count; i++) {
-            lamna_operand share = share_of(l, value, i), part = l->homes[node->operands[i]];
-            if (part.region != share.region || part.layout.offset != share.layout.offset)
-                emit_copy(l, node->stage, node->name, as_plain(share), as_plain(part));
-        }
+        for (size_t i = 0; i < node->operand_count; i++)
+            emit_part(l, node, i, share_of(l, value, i));
+    } else if (node->op == LAMNA_OP_PASTE) {
+        emit_part(l, node, 0, l->homes[value]);
+        emit_part(l, node, 1, window_in(l, value));
     } else {
         lamna_operand operands[LAMNA_MAX_OWN_OPERANDS + LAMNA_MAX_FORMULA_OPERANDS];
         for (size_t i = 0; i < node->operand_count; i++) operands[i] = l->homes[node->operands[i]];

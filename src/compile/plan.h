@@ -38,7 +38,8 @@ typedef struct {
 //
 //   a formula's operands    have the result's shape, with any strides (0 where they broadcast)
 //   a matmul's result       may be f32, where the compiler has spelt out attention
-//   a map's result          has any strides
+//   the result of a map,    has any strides
+//     a filter or a warp
 //   a matmul's x and w,     are rows at one pitch (lamna_layout_rows)
 //     an image bias         (whose pitch may be 0)
 //   attention's q, k and v  have any strides but the last, which is 1

@@ -36,6 +36,7 @@ void lamna_merge_siblings(lamna_rewrite *r);
 void lamna_simplify_forms(lamna_rewrite *r);
 void lamna_spell_out_attention(lamna_rewrite *r);
 void lamna_reform_convolutions(lamna_rewrite *r);
+void lamna_join_pictures(lamna_rewrite *r);
 void lamna_pad_channels(lamna_rewrite *r);
 void lamna_fuse_epilogues(lamna_rewrite *r);
 void lamna_narrow_to_fp8(lamna_rewrite *r);

@@ -16,9 +16,10 @@ typedef enum {
     LAMNA_OP_WEIGHT,
     LAMNA_OP_CONSTANT,
 
-    // These two become layouts and copies, so no back end meets them.
+    // These three become layouts and copies, so no back end meets them.
     LAMNA_OP_VIEW,   // x through a layout
     LAMNA_OP_CONCAT, // any number of operands along `axis`
+    LAMNA_OP_PASTE,  // a picture, with a smaller one in the place of its pixels from `corner` on
 
     // These end in a formula. Their own operands come first, then the formula's.
     LAMNA_OP_MAP,        // the formula alone, element by element
@@ -34,6 +35,8 @@ typedef enum {
     LAMNA_OP_GATHER,   // table[V, C], i32 indices[...] (clamped to the table) -> [..., C]
     LAMNA_OP_UPSAMPLE, // x[N, h, w, C] -> [N, H, W, C]; see lamna_nearest()
     LAMNA_OP_FLOOD,    // spreads marks through connected pixels: see graph/picture.h
+    LAMNA_OP_CANNY,    // see graph/picture.h. Only a target that `fuses_pictures` meets this,
+    LAMNA_OP_RESAMPLE, // and these two filters in one: see compile/pictures.h
     LAMNA_OP_CUSTOM,   // a kernel of the caller's own: see graph/custom.h
 
     // Contractions. Their operands, LAMNA_X to LAMNA_RESIDUAL, have the result's dtype.
@@ -138,7 +141,7 @@ typedef struct {
     float scale;            // contractions, attention
     float epsilon;          // norms, and a matmul that is `measured`
     int32_t groups;         // group norm
-    int32_t axis;           // concat, filter
+    int32_t axis;           // concat, filter, resample
     int32_t stride, pad;    // conv, and pack for a conv
     lamna_fn activation;    // contractions: NONE, RELU, SILU, GELU or QUICK_GELU
     int32_t gated;          // matmul, and pack for it; never with an image bias or a residual
@@ -153,6 +156,11 @@ typedef struct {
     int32_t measured;
     int32_t sinks, window, interleaved; // the cache's ops
     int32_t sampling;                   // warp: lamna_warp_rule bits
+    // Filter and warp: the result is [N, C, H, W]. Back ends see it in the usual order, strided.
+    int32_t planar;
+    int32_t corner[2];     // paste: row and column
+    int32_t window_of[2];  // resample: the most rows, and bytes of each, that a tile reads
+    int32_t thresholds[2]; // Canny: the low and the high
     // Formulas: each term rounds to f32, so there is no fused multiply-add, and no function is
     // approximated more coarsely than for f32. A fused formula is exact if any of its parts was.
     int32_t exact;
@@ -171,13 +179,17 @@ static inline bool lamna_op_has_formula(lamna_op op) {
     return op >= LAMNA_OP_MAP && op <= LAMNA_OP_GROUP_NORM;
 }
 
+static inline bool lamna_op_samples(lamna_op op) {
+    return op == LAMNA_OP_FILTER || op == LAMNA_OP_WARP;
+}
+
 static inline bool lamna_op_is_contraction(lamna_op op) {
     return op == LAMNA_OP_MATMUL || op == LAMNA_OP_CONV;
 }
 
 // For an op with a formula: how many operands precede the formula's.
 static inline size_t lamna_op_own_operands(lamna_op op) {
-    if (op == LAMNA_OP_FILTER || op == LAMNA_OP_WARP) return op == LAMNA_OP_WARP ? 4 : 3;
+    if (lamna_op_samples(op)) return op == LAMNA_OP_WARP ? 4 : 3;
     return op == LAMNA_OP_MAP ? 0 : op == LAMNA_OP_GROUP_NORM ? 2 : 1;
 }
 

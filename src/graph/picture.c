@@ -3,6 +3,11 @@
 #include <math.h>
 
 static const lamna_formula itself = {1, {{LAMNA_FN_RESULT}}};
+static const lamna_formula half_up = {4,
+                                      {{LAMNA_FN_RESULT},
+                                       {LAMNA_FN_NUMBER, .number = 0.5F},
+                                       {LAMNA_FN_ADD, 0, 1},
+                                       {LAMNA_FN_FLOOR, 2}}};
 
 static bool expect(lamna_graph *g, bool holds, const char *reader, const char *rule,
                    lamna_value x) {
@@ -25,8 +30,8 @@ static lamna_value add_sampling(lamna_graph *g, const lamna_node *node) {
     return lamna_require_picture(g, "a result", result) ? result : 0;
 }
 
-lamna_value lamna_filter_axis(lamna_graph *g, lamna_value x, int axis, lamna_value starts,
-                              lamna_value weights) {
+static lamna_value filter(lamna_graph *g, lamna_value x, int axis, lamna_value starts,
+                          lamna_value weights, lamna_dtype dtype) {
     const int64_t taps = lamna_dim(g, weights, 0), length = lamna_dim(g, starts, 0);
     if (!lamna_require_picture(g, "a filter", x) ||
         !expect(g, (axis == 1 || axis == 2) && taps <= lamna_dim(g, x, axis), "a filter",
@@ -36,11 +41,23 @@ lamna_value lamna_filter_axis(lamna_graph *g, lamna_value x, int axis, lamna_val
         !expect(g, lamna_has_type(g, weights, LAMNA_F32, LAMNA_SHAPE(taps, length)), "a filter",
                 "f32 weights [taps, starts]", weights))
         return 0;
-    lamna_type type = {LAMNA_F32, lamna_shape_of(g, x)};
+    lamna_type type = {dtype, lamna_shape_of(g, x)};
     type.shape.dims[axis] = length;
     return add_sampling(g, &(lamna_node){LAMNA_OP_FILTER, .type = type, .attributes.axis = axis,
-                                         .formula = &itself, .operand_count = 3,
+                                         .formula = dtype == LAMNA_U8 ? &half_up : &itself,
+                                         .operand_count = 3,
                                          .operands = (lamna_value[]){x, starts, weights}});
+}
+
+lamna_value lamna_filter_axis(lamna_graph *g, lamna_value x, int axis, lamna_value starts,
+                              lamna_value weights) {
+    return filter(g, x, axis, starts, weights, LAMNA_F32);
+}
+
+lamna_value lamna_filter_bytes(lamna_graph *g, lamna_value x, int axis, lamna_value starts,
+                               lamna_value weights) {
+    if (!expect(g, lamna_dtype_of(g, x) == LAMNA_U8, "a filter of bytes", "u8", x)) return 0;
+    return filter(g, x, axis, starts, weights, LAMNA_U8);
 }
 
 static bool check_source(lamna_graph *g, const lamna_warp_inputs *in, int64_t count) {
@@ -99,4 +116,27 @@ lamna_value lamna_flood(lamna_graph *g, lamna_value x) {
         return 0;
     return lamna_graph_add(g, &(lamna_node){LAMNA_OP_FLOOD, .type = lamna_node_of(g, x)->type,
                                             .operands = &x, .operand_count = 1});
+}
+
+lamna_value lamna_canny_shortcut(lamna_graph *g, lamna_value x, int low, int high,
+                                 lamna_value edges) {
+    return lamna_graph_add(g, &(lamna_node){LAMNA_OP_CANNY, .type = lamna_node_of(g, edges)->type,
+                                            .attributes.thresholds = {low, high},
+                                            .operands = (lamna_value[]){x, edges},
+                                            .operand_count = 2});
+}
+
+lamna_value lamna_paste(lamna_graph *g, lamna_value whole, lamna_value part, int top, int left) {
+    const lamna_type type = lamna_node_of(g, whole)->type;
+    const int64_t *all = type.shape.dims, height = lamna_dim(g, part, 1),
+                  width = lamna_dim(g, part, 2);
+    const bool fits =
+        lamna_has_type(g, part, type.dtype, LAMNA_SHAPE(all[0], height, width, all[3])) &&
+        top >= 0 && left >= 0 && top + height <= all[1] && left + width <= all[2];
+    if (!lamna_require_picture(g, "pasting", whole) ||
+        !expect(g, fits, "pasting", "a part that lies within the whole", part))
+        return 0;
+    return lamna_graph_add(
+        g, &(lamna_node){LAMNA_OP_PASTE, .type = type, .attributes.corner = {top, left},
+                         .operands = (lamna_value[]){whole, part}, .operand_count = 2});
 }

@@ -1,4 +1,4 @@
-// The three ops on pictures, from which src/image builds every image operation. A picture is
+// The ops on pictures, from which src/image builds every image operation. A picture is
 // [N, H, W, C], of any type, with 1 to 4 channels. A filter and a warp give f32 and end in a
 // formula, so the rounding after them, and whatever follows that, runs in their kernel.
 #pragma once
@@ -18,6 +18,10 @@ bool lamna_require_picture(lamna_graph *g, const char *reader, lamna_value x);
 lamna_value lamna_filter_axis(lamna_graph *g, lamna_value x, int axis, lamna_value starts,
                               lamna_value weights);
 
+// The same from bytes to bytes: floor(sum + 0.5), saturated.
+lamna_value lamna_filter_bytes(lamna_graph *g, lamna_value x, int axis, lamna_value starts,
+                               lamna_value weights);
+
 typedef enum {
     LAMNA_WARP_CLAMPS = 1 << 0,  // a tap past an edge takes the nearest pixel, instead of 0
     LAMNA_WARP_IN_TURN = 1 << 1, // a tap gives (v * wx) * wy, instead of v * (wx * wy)
@@ -36,7 +40,8 @@ typedef struct {
 
 // Bilinear samples, [n, height, width, C]. A row (a, b, t) of a map gives (a * x + b * y) + t. Each
 // step rounds to f32, and taps add up from the top left, in rows. The result is 0 where a
-// coordinate is NaN or reaches 1e12, and where a record does not lie within the source.
+// coordinate is NaN or reaches 1e12, and where a record does not lie within the source. The grid's
+// columns rise, as do its rows, but either may start and end with NaNs.
 lamna_value lamna_warp(lamna_graph *g, const lamna_warp_inputs *in);
 
 // Where one coordinate of a warp falls, along an axis of `size` pixels.
@@ -59,3 +64,11 @@ enum { LAMNA_FLOOD_WALL, LAMNA_FLOOD_DRY, LAMNA_FLOOD_WET };
 // u8 x[N, H, W, 1] of those three marks. A dry pixel becomes wet if a path of dry ones, which may
 // take diagonal steps, joins it to a wet one.
 lamna_value lamna_flood(lamna_graph *g, lamna_value x);
+
+// `edges` are Canny's of u8 x at those thresholds, as other ops work them out. The compiler takes
+// either that way or a target's own kernel.
+lamna_value lamna_canny_shortcut(lamna_graph *g, lamna_value x, int low, int high,
+                                 lamna_value edges);
+
+// `whole` with `part` in the place of its own pixels from that row and column on.
+lamna_value lamna_paste(lamna_graph *g, lamna_value whole, lamna_value part, int top, int left);

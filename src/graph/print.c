@@ -17,6 +17,9 @@ static void print_attributes(const lamna_attributes *a, lamna_buffer *out) {
         {"measured", a->measured},   {"sinks", a->sinks},
         {"window", a->window},       {"interleaved", a->interleaved},
         {"sampling", a->sampling},   {"exact", a->exact},
+        {"planar", a->planar},       {"top", a->corner[0]},
+        {"left", a->corner[1]},      {"low", a->thresholds[0]},
+        {"high", a->thresholds[1]},
     };
     for (size_t i = 0; i < LAMNA_COUNT(fields); i++)
         if (fields[i].value != 0 && fields[i].value != fields[i].usual)

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+enum { MOST_NORM = 2040 };
+
 // tan 22.5 degrees, in 15 bits.
 static const double tangent = 13573 * 0x1p-15;
 
@@ -84,8 +86,8 @@ lamna_value lamna_canny(lamna_graph *g, lamna_value x, double low, double high) 
         return 0;
     const int width = (int)lamna_dim(g, x, 2), height = (int)lamna_dim(g, x, 1);
     if (!is_a_size(g, width, height)) return 0;
-    x = lamna_extend(g, x, width + 2, height + 2, 1, 1);
-    const gradient d = steepest(g, (gradient){sobel(g, x, 1, 0), sobel(g, x, 0, 1)});
+    const lamna_value framed = lamna_extend(g, x, width + 2, height + 2, 1, 1);
+    const gradient d = steepest(g, (gradient){sobel(g, framed, 1, 0), sobel(g, framed, 0, 1)});
     const lamna_value norms =
         lamna_resize_onto(g, norm(g, d), width + 2, height + 2,
                           (lamna_rectangle){1, 1, width + 1, height + 1}, LAMNA_FILTER_NEAREST);
@@ -93,7 +95,9 @@ lamna_value lamna_canny(lamna_graph *g, lamna_value x, double low, double high) 
     const lamna_value here = beside(g, norms, 0, 0);
     const lamna_value marks = lamna_add(g, is_less(g, lamna_scalar(g, floor(low)), here),
                                         is_less(g, lamna_scalar(g, floor(high)), here));
-    x = lamna_flood(g, lamna_cast(g, lamna_mul(g, marks, thinned(g, d, norms)), LAMNA_U8));
-    x = is_less(g, lamna_scalar(g, LAMNA_FLOOD_DRY), x);
-    return lamna_cast(g, lamna_scale(g, x, 255), LAMNA_U8);
+    lamna_value edges =
+        lamna_flood(g, lamna_cast(g, lamna_mul(g, marks, thinned(g, d, norms)), LAMNA_U8));
+    edges = is_less(g, lamna_scalar(g, LAMNA_FLOOD_DRY), edges);
+    edges = lamna_cast(g, lamna_scale(g, edges, 255), LAMNA_U8);
+    return lamna_canny_shortcut(g, x, (int)fmin(low, MOST_NORM), (int)fmin(high, MOST_NORM), edges);
 }

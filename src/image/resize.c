@@ -143,12 +143,11 @@ static lamna_value apply(lamna_graph *g, lamna_value x, pass p) {
     const lamna_dtype dtype = lamna_dtype_of(g, x);
     if (row && starts && weights) {
         fill_tables(&p, taps, row, starts, weights);
-        x = lamna_filter_axis(
+        x = (dtype == LAMNA_U8 ? lamna_filter_bytes : lamna_filter_axis)(
             g, x, p.axis, lamna_constant(g, (lamna_type){LAMNA_I32, LAMNA_SHAPE(p.length)}, starts),
             lamna_constant(g, (lamna_type){LAMNA_F32, LAMNA_SHAPE(taps, p.length)}, weights));
     }
     lamna_pool_release(&pool);
-    if (p.bits) x = lamna_unary(g, LAMNA_FN_FLOOR, lamna_add(g, x, lamna_scalar(g, 0.5)));
     return lamna_cast(g, x, dtype);
 }
 

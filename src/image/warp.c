@@ -3,11 +3,11 @@
 
 #include <math.h>
 
-// Pixels. Copies of a frame that start at such a column move whole vectors.
-enum { COLUMN_UNIT = 16 };
+// Pixels. Rows that start at such a column are read and written in whole words.
+enum { COLUMN_UNIT = 4 };
 
 static lamna_value rounded_half_up(lamna_graph *g, lamna_value x) {
-    return lamna_unary(g, LAMNA_FN_FLOOR, plus(g, x, lamna_scalar(g, 0.5)));
+    return lamna_unary(g, LAMNA_FN_FLOOR, lamna_add(g, x, lamna_scalar(g, 0.5)));
 }
 
 // The coordinates of `area`'s pixels. Columns outside `wanted` are NaN, for which a warp gives 0.
@@ -62,8 +62,8 @@ static bool check_composition(lamna_graph *g, const lamna_composition *c) {
 }
 
 // `old` is the frame's pixels in `area`. Where both warps give 0, they come back as they were.
-static lamna_value paste(lamna_graph *g, const lamna_composition *c, lamna_rectangle area,
-                         lamna_value old) {
+static lamna_value mix(lamna_graph *g, const lamna_composition *c, lamna_rectangle area,
+                       lamna_value old) {
     const bool quantized = c->blending == LAMNA_BLENDING_QUANTIZED;
     lamna_warp_inputs in = {c->mask, c->maps, grid_of(g, area, c->region),
                             .width = area.right - area.left};
@@ -83,18 +83,6 @@ static lamna_value paste(lamna_graph *g, const lamna_composition *c, lamna_recta
     return lamna_cast(g, mixed, LAMNA_U8);
 }
 
-// `whole` with `part` in the place of its own pixels from `start` on.
-static lamna_value replace(lamna_graph *g, lamna_value whole, int axis, int start,
-                           lamna_value part) {
-    const int64_t end = start + lamna_dim(g, part, axis), rest = lamna_dim(g, whole, axis) - end;
-    lamna_value parts[3];
-    size_t count = 0;
-    if (start) parts[count++] = lamna_slice(g, whole, axis, 0, start);
-    parts[count++] = part;
-    if (rest) parts[count++] = lamna_slice(g, whole, axis, end, rest);
-    return lamna_concat(g, parts, count, axis);
-}
-
 lamna_value lamna_composite(lamna_graph *g, const lamna_composition *c) {
     if (!check_composition(g, c)) return 0;
     lamna_rectangle area = c->region;
@@ -103,6 +91,7 @@ lamna_value lamna_composite(lamna_graph *g, const lamna_composition *c) {
                                 lamna_dim(g, c->frame, 2));
     const lamna_value band = lamna_slice(g, c->frame, 1, area.top, area.bottom - area.top);
     const lamna_value old = lamna_slice(g, band, 2, area.left, area.right - area.left);
-    return replace(g, c->frame, 1, area.top,
-                   replace(g, band, 2, area.left, paste(g, c, area, old)));
+    // With the copy first, both it and the new pixels are written straight to the result.
+    const lamna_value copy = lamna_copy(g, c->frame);
+    return lamna_paste(g, copy, mix(g, c, area, old), area.top, area.left);
 }

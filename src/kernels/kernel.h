@@ -51,9 +51,10 @@ bool lamna_print_tiles(const lamna_dispatch *dispatch, const lamna_target *targe
 bool lamna_print_streaming(const lamna_dispatch *dispatch, const lamna_target *target,
                            lamna_kernel kernels[2], lamna_error *err);
 
-// Filters, warps, floods, and the maps that read or write RGB pixels.
+// The ops on pictures, and the maps that read or write RGB pixels.
 bool lamna_pixels_apply(const lamna_dispatch *dispatch);
-void lamna_print_pixels(const lamna_dispatch *dispatch, lamna_kernel kernels[2]);
+void lamna_print_pixels(const lamna_dispatch *dispatch, const lamna_target *target,
+                        lamna_kernel kernels[2]);
 
 // What language models need: matmuls of one row, quantised weights, and the cache's ops. Returns
 // false, and prints nothing, for any other dispatch.

@@ -6,7 +6,8 @@
 
 #include <inttypes.h>
 
-extern const char lamna_cuda_box[], lamna_cuda_filter[], lamna_cuda_warp[], lamna_cuda_flood[];
+extern const char lamna_cuda_ahead[], lamna_cuda_box[], lamna_cuda_boxes[], lamna_cuda_filter[],
+    lamna_cuda_warp[], lamna_cuda_flood[];
 
 enum { THREADS = 256, MOST_DEPTH = 12, RUN = 4, MOST_BOX = RUN * MOST_DEPTH };
 
@@ -81,6 +82,10 @@ static box box_of_sampling(const lamna_dispatch *dispatch) {
     return b;
 }
 
+static int64_t rows_of(const box *b) {
+    return lamna_shape_count(b->shape) / b->shape.dims[b->along] / b->depth;
+}
+
 // One item's share of a box.
 typedef struct {
     int64_t offsets[MOST_BOX]; // of its elements, from the first
@@ -105,8 +110,10 @@ static footprint print_start(lamna_buffer *out, const box *b, size_t item) {
             for (int i = 0; i < f.count; i++) f.offsets[i] += i / depth % size * stride;
             depth *= size;
         } else if (axis != b->along && size > 1) {
-            lamna_print(out, " + row / %" PRId64 " %% %" PRId64 " * %" PRId64, rows, size, stride);
+            lamna_print(out, " + row / %" PRId64, rows);
             rows *= size;
+            if (rows < rows_of(b)) lamna_print(out, " %% %" PRId64, size);
+            lamna_print(out, " * %" PRId64, stride);
             strides |= stride;
         }
     }
@@ -165,6 +172,13 @@ static void print_writes(lamna_buffer *out, const box *b) {
     }
 }
 
+// Whether the store can do the formula's last step, which is to round a byte down.
+static bool truncates(const lamna_dispatch *dispatch) {
+    const int last = dispatch->formula->count - 1;
+    const lamna_term *term = &dispatch->formula->terms[last];
+    return dispatch->result.dtype == LAMNA_U8 && term->fn == LAMNA_FN_FLOOR && term->a == last - 1;
+}
+
 static void print_finish(lamna_kernel *kernel, const lamna_dispatch *dispatch, const box *b) {
     lamna_buffer *out = &kernel->source;
     lamna_print(out, "\nINLINE void finish(const Arguments &a, Index row, Index column,\n"
@@ -175,15 +189,29 @@ static void print_finish(lamna_kernel *kernel, const lamna_dispatch *dispatch, c
     lamna_print(out, "    } o;\n");
     for (size_t item = 1; item < b->count; item++)
         print_reads(out, b, item, b->items[item] - dispatch->operands);
-    lamna_source_terms(kernel, dispatch->formula);
+    lamna_formula formula = *dispatch->formula;
+    formula.count -= truncates(dispatch);
+    lamna_source_terms(kernel, &formula);
     print_writes(out, b);
     lamna_print(out, "}\n");
 }
 
-// Both return their template.
+// Ends a kernel whose templates have their definitions. The second may be NULL.
+static void print_templates(lamna_kernel *kernel, const lamna_dispatch *dispatch, const box *b,
+                            const char *first, const char *second) {
+    const bool samples = dispatch->op != LAMNA_OP_MAP;
+    LAMNA_DEFINE(kernel, {"WIDTH", b->shape.dims[b->along]}, {"RUN_LENGTH", b->run},
+                 {"DEPTH", b->depth}, {"SAMPLES", samples}, {"TRUNCATES", truncates(dispatch)},
+                 {"SKEW", samples ? dispatch->operands[0].layout.offset % 4 : 0});
+    lamna_source_index(kernel, dispatch);
+    lamna_source_add(kernel, lamna_cuda_prelude);
+    lamna_source_add(kernel, lamna_cuda_box);
+    lamna_source_add(kernel, first);
+    if (second) lamna_source_add(kernel, second);
+    print_finish(kernel, dispatch, b);
+}
 
-static const char *define_filter(lamna_kernel *kernel, const lamna_dispatch *dispatch,
-                                 const box *b) {
+static void define_filter(lamna_kernel *kernel, const lamna_dispatch *dispatch, const box *b) {
     const lamna_operand *x = &dispatch->operands[0];
     const int axis = dispatch->attributes.axis;
     const int64_t most = 16 / (int64_t)lamna_dtype_size(x->dtype);
@@ -193,51 +221,61 @@ static const char *define_filter(lamna_kernel *kernel, const lamna_dispatch *dis
                  {"TO", b->shape.dims[axis]}, {"TAPS", dispatch->operands[2].layout.shape.dims[0]},
                  {"READ", axis == 1 ? lowest_bit(b->run * b->depth | x->layout.offset | most)
                                     : lowest_bit(b->run | tables)});
-    return lamna_cuda_filter;
 }
 
-static const char *define_warp(lamna_kernel *kernel, const lamna_dispatch *dispatch, const box *b) {
-    const lamna_operand *operands = dispatch->operands;
-    const int64_t *from = operands[LAMNA_WARP_SOURCE].layout.shape.dims;
-    const bool packed = operands[LAMNA_WARP_RECORDS].region;
-    LAMNA_DEFINE(kernel, {"HEIGHT", b->shape.dims[1]}, {"PACKED", packed}, {"FROM_N", from[0]},
-                 {"FROM_H", packed ? LAMNA_MAX_PACKED_SIDE : from[1]},
-                 {"FROM_W", packed ? LAMNA_MAX_PACKED_SIDE : from[2]},
-                 {"READ", lowest_bit(b->run | operands[LAMNA_WARP_GRID].layout.offset)},
-                 {"CLAMPS", !!(dispatch->attributes.sampling & LAMNA_WARP_CLAMPS)},
-                 {"IN_TURN", !!(dispatch->attributes.sampling & LAMNA_WARP_IN_TURN)});
-    return lamna_cuda_warp;
-}
-
+// A map or a filter.
 static void print_boxes(const lamna_dispatch *dispatch, lamna_kernel *kernel) {
     const bool maps = dispatch->op == LAMNA_OP_MAP;
     const box b = maps ? box_of_map(dispatch) : box_of_sampling(dispatch);
-    const int64_t width = b.shape.dims[b.along], runs = width / b.run;
-    const int64_t rows = lamna_shape_count(b.shape) / width / b.depth;
+    const int64_t width = b.shape.dims[b.along], runs = width / b.run, rows = rows_of(&b);
 
-    // Threads to a row of a block. A warp's tile is squarer, since its source may lie at any angle.
-    int64_t lanes = rows < THREADS / 32 ? THREADS : dispatch->op == LAMNA_OP_WARP ? 16 : 32;
+    int64_t lanes = rows < THREADS / 32 ? THREADS : 32; // threads to a row of a block
     while (lanes / 2 >= runs) lanes /= 2;
     // A short filter across the rows would spend as long on its tables as on its pixels.
-    const bool is_short = dispatch->op == LAMNA_OP_FILTER && dispatch->attributes.axis == 2 &&
-                          dispatch->operands[2].layout.shape.dims[0] <= 2;
+    const bool is_short =
+        !maps && dispatch->attributes.axis == 2 && dispatch->operands[2].layout.shape.dims[0] <= 2;
     const int64_t lines = is_short && rows % 2 == 0 ? 2 : 1;
 
     lamna_source_begin(kernel, lamna_op_name(dispatch->op), THREADS,
                        maps ? dispatch->result.dtype : dispatch->operands[0].dtype, dispatch);
-    LAMNA_DEFINE(kernel, {"ROWS", rows}, {"WIDTH", width}, {"RUN_LENGTH", b.run},
-                 {"DEPTH", b.depth}, {"LANES", lanes}, {"LINES", lines}, {"SAMPLES", !maps},
-                 {"SKEW", maps ? 0 : dispatch->operands[0].layout.offset % 4});
-    const char *sampler = maps                              ? ""
-                          : dispatch->op == LAMNA_OP_FILTER ? define_filter(kernel, dispatch, &b)
-                                                            : define_warp(kernel, dispatch, &b);
-    lamna_source_index(kernel, dispatch);
-    lamna_source_add(kernel, lamna_cuda_prelude);
-    lamna_source_add(kernel, lamna_cuda_box);
-    lamna_source_add(kernel, sampler);
-    print_finish(kernel, dispatch, &b);
+    LAMNA_DEFINE(kernel, {"ROWS", rows}, {"LANES", lanes}, {"LINES", lines});
+    if (!maps) define_filter(kernel, dispatch, &b);
+    print_templates(kernel, dispatch, &b, lamna_cuda_boxes, maps ? NULL : lamna_cuda_filter);
     kernel->grid[0] =
         (uint32_t)(lamna_ceil_div(runs, lanes) * lamna_ceil_div(rows / lines, THREADS / lanes));
+}
+
+static void print_warp(const lamna_dispatch *dispatch, const lamna_target *target,
+                       lamna_kernel *kernel) {
+    enum { SIDE = 16, BLOCKS = 5 }; // of a block, in threads; and to a processor
+    const box b = box_of_sampling(dispatch);
+    const lamna_operand *operands = dispatch->operands, *x = &operands[LAMNA_WARP_SOURCE];
+    const int64_t *from = x->layout.shape.dims, *to = b.shape.dims;
+    const bool packed = operands[LAMNA_WARP_RECORDS].region;
+
+    // Taller tiles spread the cost of staging one, while there are enough to fill the chip.
+    const bool stages = !packed && x->dtype == LAMNA_U8 && (from[2] | x->layout.offset) % 4 == 0;
+    const int64_t columns = to[0] * lamna_ceil_div(to[2], SIDE * b.run);
+    int64_t lines = stages ? 4 : 1;
+    while (lines > 1 &&
+           columns * lamna_ceil_div(to[1], SIDE * lines) < (int64_t)4 * target->processors)
+        lines /= 2;
+    const int64_t grid = columns * lamna_ceil_div(to[1], SIDE * lines);
+    // Of a source that is much larger than the result, little may be read at all.
+    const bool reads_ahead = stages && x->layout.offset % 16 == 0 &&
+                             lamna_shape_count(x->layout.shape) < 2 * lamna_shape_count(b.shape);
+
+    lamna_source_begin(kernel, "warp", THREADS, x->dtype, dispatch);
+    LAMNA_DEFINE(kernel, {"BLOCKS", BLOCKS}, {"GRID", grid},
+                 {"AHEAD", reads_ahead ? (int64_t)BLOCKS * target->processors : 0});
+    LAMNA_DEFINE(kernel, {"HEIGHT", to[1]}, {"LINES", lines}, {"PACKED", packed},
+                 {"FROM_N", from[0]}, {"FROM_H", packed ? LAMNA_MAX_PACKED_SIDE : from[1]},
+                 {"FROM_W", packed ? LAMNA_MAX_PACKED_SIDE : from[2]}, {"STAGES", stages},
+                 {"READ", lowest_bit(b.run | operands[LAMNA_WARP_GRID].layout.offset)},
+                 {"CLAMPS", !!(dispatch->attributes.sampling & LAMNA_WARP_CLAMPS)},
+                 {"IN_TURN", !!(dispatch->attributes.sampling & LAMNA_WARP_IN_TURN)});
+    print_templates(kernel, dispatch, &b, lamna_cuda_ahead, lamna_cuda_warp);
+    kernel->grid[0] = (uint32_t)grid;
 }
 
 static void print_flood(const lamna_dispatch *dispatch, lamna_kernel kernels[2]) {
@@ -260,8 +298,8 @@ static void print_flood(const lamna_dispatch *dispatch, lamna_kernel kernels[2])
 
 bool lamna_pixels_apply(const lamna_dispatch *dispatch) {
     if (dispatch->op != LAMNA_OP_MAP)
-        return dispatch->op == LAMNA_OP_FILTER || dispatch->op == LAMNA_OP_WARP ||
-               dispatch->op == LAMNA_OP_FLOOD;
+        return lamna_op_samples(dispatch->op) || dispatch->op == LAMNA_OP_FLOOD ||
+               dispatch->op == LAMNA_OP_CANNY || dispatch->op == LAMNA_OP_RESAMPLE;
     const box b = items_of(dispatch);
     for (size_t i = 0; b.shape.rank > 1 && i < b.count; i++) {
         const int axis = axis_with_stride(&b.layouts[i], 1);
@@ -271,9 +309,13 @@ bool lamna_pixels_apply(const lamna_dispatch *dispatch) {
     return false;
 }
 
-void lamna_print_pixels(const lamna_dispatch *dispatch, lamna_kernel kernels[2]) {
-    if (dispatch->op == LAMNA_OP_FLOOD)
-        print_flood(dispatch, kernels);
-    else
-        print_boxes(dispatch, kernels);
+void lamna_print_pixels(const lamna_dispatch *dispatch, const lamna_target *target,
+                        lamna_kernel kernels[2]) {
+    switch (dispatch->op) {
+    case LAMNA_OP_WARP: print_warp(dispatch, target, kernels); break;
+    case LAMNA_OP_FLOOD: print_flood(dispatch, kernels); break;
+    case LAMNA_OP_CANNY: lamna_print_canny(dispatch, target, kernels); break;
+    case LAMNA_OP_RESAMPLE: lamna_print_resample(dispatch, target, kernels); break;
+    default: print_boxes(dispatch, kernels);
+    }
 }

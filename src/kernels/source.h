@@ -71,3 +71,9 @@ void lamna_source_formula(lamna_kernel *kernel, const lamna_dispatch *dispatch,
 void lamna_source_terms(lamna_kernel *kernel, const lamna_formula *formula);
 
 void lamna_source_add(lamna_kernel *kernel, const char *text);
+
+// fused_pictures.c, for lamna_print_pixels().
+void lamna_print_resample(const lamna_dispatch *dispatch, const lamna_target *target,
+                          lamna_kernel *kernel);
+void lamna_print_canny(const lamna_dispatch *dispatch, const lamna_target *target,
+                       lamna_kernel kernels[2]);

@@ -62,6 +62,7 @@ static const image_trial trials[LAMNA_IMAGE_TRIALS] = {
     {RATE("lanczos"), DOING(RESIZE, W / 2, H / 2, .filter = LAMNA_FILTER_LANCZOS), {FRAME}},
     {RATE("blur"), DOING(BLUR, .sigma = 1), {FRAME}},
     {RATE("canny"), DOING(CANNY, .low = 100, .high = 200), {FRAME}},
+    {RATE("canny_faint"), DOING(CANNY, .low = 100, .high = 300), {FRAME}},
 };
 
 typedef struct {

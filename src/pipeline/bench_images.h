@@ -3,7 +3,7 @@
 
 #include <lamna/bench.h>
 
-enum { LAMNA_IMAGE_TRIALS = 15 };
+enum { LAMNA_IMAGE_TRIALS = 16 };
 
 // Runs trial number `index` through the public API, and fills seconds[runs] with the time of one
 // operation. `bytes` is the least that it must read and write, under the name of its rate.

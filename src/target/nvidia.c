@@ -32,6 +32,7 @@ lamna_target lamna_target_nvidia(int generation, int processors, size_t shared_b
         .shared_bytes = shared_bytes,
         .workspace_bytes = memory_bytes / 64 < most_workspace ? most_workspace / 4 : most_workspace,
         .has_bf16 = generation >= 80,
+        .fuses_pictures = generation >= 80,
         .has_fp8 = generation == 90,
         .has_wgmma = generation == 90,
         .dialect = LAMNA_DIALECT_CUDA,

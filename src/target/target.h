@@ -30,6 +30,7 @@ typedef struct lamna_target {
     size_t shared_bytes;    // on-chip memory that one block of a GPU kernel may take
     size_t workspace_bytes; // of device memory that any one dispatch may use while it runs
     bool has_bf16;
+    bool fuses_pictures; // it takes the ops of compile/pictures.h
     bool has_fp8;
     bool has_wgmma;                        // Hopper's matrix instructions and its copy engine
     const struct lamna_schedule *schedule; // taken wherever it fits, to test or time it; or NULL

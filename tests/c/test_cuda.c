@@ -28,7 +28,7 @@ static void compile_dispatch(const lamna_dispatch *dispatch, const lamna_target 
         else
             assert_ok(lamna_print_tiles(dispatch, target, &kernels[1], &err), &err);
     } else if (lamna_pixels_apply(dispatch)) {
-        lamna_print_pixels(dispatch, kernels);
+        lamna_print_pixels(dispatch, target, kernels);
     } else if (!lamna_op_is_contraction(dispatch->op)) {
         assert_ok(lamna_print_streaming(dispatch, target, kernels, &err), &err);
     } else if (lamna_wgmma_applies(dispatch, target)) {
@@ -65,7 +65,9 @@ TEST(kernels_compile_for_turing_ampere_and_hopper) {
                                         "block small resnet",
                                         "block small transformer",
                                         "picture flood",
+                                        "picture warp staged",
                                         "picture warp packed",
+                                        "picture canny",
                                         "picture letterbox, normalized",
                                         "language q6_k row",
                                         "language q4_k table",

@@ -5,6 +5,7 @@
 #include "support/test.h"
 
 #include <inttypes.h>
+#include <lamna/operation.h>
 
 enum { GRAPHS = 150 };
 
@@ -214,6 +215,33 @@ TEST(the_arena_is_reused) {
     lamna_plan_free(apart);
 }
 
+static const op_case planes = {"", op_planes, {1, 31, 44, 3}, {19, 28}, EXACT};
+static const op_case composite = {"", op_composite, {1, 21, 36, 3}, {5, 3, 30, 17}, EXACT};
+static const op_case resize = {
+    "", op_resize, {1, 150, 208, 3}, {97, 112, LAMNA_FILTER_LANCZOS}, EXACT};
+static const op_case canny = {"", op_canny, {1, 70, 264, 3}, {100, 200}, EXACT};
+
+static size_t count_steps(const op_case *c, lamna_target target) {
+    lamna_error err = {0};
+    lamna_plan *plan = NULL;
+    trial t = {op_case_build, c};
+    assert_ok(trial_compile(&t, &target, 0, &plan, &err), &err);
+    const size_t count = plan->programs[LAMNA_STAGE_STEP].count;
+    trial_release(&t);
+    lamna_plan_free(plan);
+    return count;
+}
+
+TEST(pictures_take_few_dispatches) {
+    const lamna_target turing = lamna_target_nvidia(75, 40, 64 << 10, (size_t)8 << 30);
+    const lamna_target ampere = lamna_target_nvidia(86, 82, 99 << 10, (size_t)8 << 30);
+    expect_program(&planes, 0, LAMNA_STAGE_STEP, "warp:3");
+    expect_program(&composite, 0, LAMNA_STAGE_STEP, "map:3 warp:1 warp:3");
+    assert_int_equal(count_steps(&resize, turing), 2);
+    assert_int_equal(count_steps(&resize, ampere), 1);
+    assert_int_equal(count_steps(&canny, ampere), 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_pass_on_or_off_gives_the_same_result),
@@ -225,6 +253,7 @@ int main(void) {
         cmocka_unit_test(a_skip_connection_is_never_copied),
         cmocka_unit_test(a_whole_epilogue_joins_its_contraction),
         cmocka_unit_test(the_arena_is_reused),
+        cmocka_unit_test(pictures_take_few_dispatches),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -315,6 +315,39 @@ def test_a_gpu_finds_the_cpus_edges(gpu):
             assert_same(there("canny", x, low=low, high=high), here("canny", x, low=low, high=high))
 
 
+FRAME = (1, 2160, 3840, 3)
+TURN = F([[[0.985, -0.174, 217], [0.174, 0.985, -317]]])
+WHOLE_FRAMES = {
+    "shrink": ("resize", FRAME, [], {"width": 1920, "height": 1080}),
+    "enlarge": ("resize", (3, 700, 1001, 3), [], {"width": 3001, "height": 1500}),
+    "letterbox": ("letterbox", FRAME, [], {"width": 2048, "height": 2048, "centred": 1}),
+    "pillarbox": ("letterbox", (1, 900, 500, 4), [], {"width": 640, "height": 640, "centred": 1}),
+    "black": ("affine", FRAME, [TURN], {"width": 3840, "height": 2160}),
+    "replicate": ("affine", FRAME, [TURN], {"width": 3001, "height": 2100, "sampling": 1}),
+    "canny": ("canny", FRAME, [], {"low": 400, "high": 1250}),
+    "grey canny": ("canny", (2, 1080, 1917, 1), [], {"low": 100, "high": 1100}),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE_FRAMES)
+def test_a_gpu_gives_the_cpus_bytes_on_whole_frames(gpu, name):
+    kind, shape, more, settings = WHOLE_FRAMES[name]
+    with session(gpu) as there, session("cpu") as here:
+        want = here(kind, noise(*shape), *more, **settings)
+        assert want.any()
+        assert_same(there(kind, noise(*shape), *more, **settings), want)
+
+
+@pytest.mark.parametrize("number", [3, 5, 6])
+def test_a_gpu_is_within_one_level_of_pillow_on_whole_frames(gpu, number):
+    x = noise(*FRAME)
+    with session(gpu) as there:
+        for size in [(1920, 1080), (4100, 2301)]:
+            want = np.array(Image.fromarray(x[0]).resize(size, getattr(Image, PILLOW[number])))
+            got = there("resize", x, width=size[0], height=size[1], filter=number)
+            assert levels_apart(got[0], want) <= 1
+
+
 PICTURE, SIZE = noise(1, 6, 8, 3), {"width": 4, "height": 4}
 PASTE = (PICTURE, uniform(0, 1, 1, 2, 2, 3), uniform(0, 1, 1, 2, 2, 1), MAPS[:1])
 

@@ -85,6 +85,7 @@ static void lower(lamna_target *target, const lamna_card *named) {
     target->shared_bytes = LAMNA_MIN(target->shared_bytes, like.shared_bytes);
     target->matrix.bf16 = target->has_bf16 &= like.has_bf16;
     target->has_wgmma &= like.has_wgmma;
+    target->fuses_pictures &= like.fuses_pictures;
 }
 
 static bool start(lamna_cuda *cuda, const lamna_card *named, lamna_error *err) {

@@ -41,11 +41,11 @@ bool lamna_cuda_flash(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gp
     return true;
 }
 
-bool lamna_cuda_pixels(__attribute__((unused)) lamna_cuda *cuda, const lamna_dispatch *dispatch,
-                       lamna_gpu_method *method, lamna_error *err) {
+bool lamna_cuda_pixels(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
+                       lamna_error *err) {
     if (!lamna_pixels_apply(dispatch)) return lamna_fail(err, LAMNA_UNSUPPORTED, "no RGB pixels");
     lamna_kernel printed[2] = {0};
-    lamna_print_pixels(dispatch, printed);
+    lamna_print_pixels(dispatch, &cuda->gpu.base.target, printed);
     *method = (lamna_gpu_method){lamna_gpu_queue_kernels, .kernels = {{printed[0]}, {printed[1]}},
                                  .engine = "pixels"};
     return true;

@@ -142,10 +142,12 @@ bool lamna_gpu_run(lamna_exec *base, size_t first, size_t count, lamna_error *er
     return lamna_gpu_check(gpu->driver, result, "running on the GPU", err);
 }
 
+// Such a program's settled operands were loaded and waited for, so even its first kernel may start
+// before the last submit's has ended.
 bool lamna_gpu_run_afresh(lamna_exec *base, lamna_error *err) {
     lamna_gpu_enter(base->device);
     for (size_t i = 0; i < base->program->count; i++)
-        if (!queue((exec *)base, i, i > 0, err)) return false;
+        if (!queue((exec *)base, i, true, err)) return false;
     return true;
 }
 

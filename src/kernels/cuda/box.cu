@@ -1,5 +1,4 @@
-// A formula over ROWS rows of WIDTH places, each DEPTH elements deep. A thread takes RUN_LENGTH
-// places in each of LINES rows, and a block is LANES threads wide.
+// Reading and writing a thread's box: RUN_LENGTH places of a row, each DEPTH elements deep.
 
 constexpr int V = RUN_LENGTH * DEPTH;
 
@@ -25,17 +24,27 @@ template <int N, int UNIT = N, class Element> INLINE Run<Element, N> read(const 
     return run;
 }
 
+INLINE int rounded(float x) {
+    return TRUNCATES ? __float2int_rz(x) : __float2int_rn(x);
+}
+
+// Shifts two more in from below, rounded and saturated.
+INLINE u32 with_bytes(u32 word, const float *two) {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+        : "+r"(word)
+        : "r"(rounded(two[1])), "r"(rounded(two[0])));
+    return word;
+}
+
 template <class Element, int N> INLINE void write(Element *to, const float (&values)[N]) {
     if constexpr (sizeof(Element) == 1 && N >= 4) {
         Vector<u32, N / 4> words;
         UNROLL for (int i = 0; i < N; i += 4) {
-            u32 b[4];
-            UNROLL for (int j = 0; j < 4;
-                        j++) asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(b[j]) : "f"(values[i + j]));
-            words.at[i / 4] =
-                __byte_perm(__byte_perm(b[0], b[1], 0x40), __byte_perm(b[2], b[3], 0x40), 0x5410);
+            words.at[i / 4] = with_bytes(with_bytes(0, values + i + 2), values + i);
         }
         *(Vector<u32, N / 4> *)to = words;
+    } else if constexpr (sizeof(Element) == 1) {
+        UNROLL for (int i = 0; i < N; i++) to[i] = min(max(rounded(values[i]), 0), 255);
     } else {
         store(to, values);
     }
@@ -76,22 +85,4 @@ INLINE Run<T, N> read_source(const Arguments &a, Index line, Index at) {
 }
 #endif
 
-INLINE void sample(const Arguments &a, Index row, Index column, float (&it)[V]);
 INLINE void finish(const Arguments &a, Index row, Index column, const float (&it)[V]);
-
-KERNEL(THREADS)(const __grid_constant__ Arguments a) {
-    constexpr Index ACROSS = (WIDTH / RUN_LENGTH + LANES - 1) / LANES;
-    const Index row = (blockIdx.x / ACROSS * (THREADS / LANES) + threadIdx.x / LANES) * LINES;
-    const Index column = (blockIdx.x % ACROSS * LANES + threadIdx.x % LANES) * RUN_LENGTH;
-    follow_previous();
-    if (row >= ROWS || column >= WIDTH) return;
-    // All reads come before any write, so that the lines share what they read of tables.
-    float it[LINES][V] = {};
-#if SAMPLES
-    UNROLL for (int line = 0; line < LINES; line++) {
-        sample(a, row + line, column, it[line]);
-        UNROLL for (int i = 0; i < V; i++) it[line][i] *= RESTORE;
-    }
-#endif
-    UNROLL for (int line = 0; line < LINES; line++) finish(a, row + line, column, it[line]);
-}
