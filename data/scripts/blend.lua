@@ -4,7 +4,7 @@
 local to = option("to")
 local count = option("count", 5) -- pictures, with both ends
 local sheet = option("sheet", true) -- one picture of them all, in place of one each
-assert(count >= 2, "the count must be 2 or more")
+assert(count >= 2 and count <= 64, "the count must be from 2 to 64")
 
 local first, last = encode(job.prompt), encode(to)
 local pictures = {}

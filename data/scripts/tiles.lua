@@ -6,10 +6,12 @@
 local scale = option("scale", 2)
 local strength = option("strength", 0.3)
 local overlap = math.min(option("overlap", 64), job.width // 2, job.height // 2)
-assert(scale >= 1 and overlap >= 0, "the scale must be 1 or more, and the overlap 0 or more")
+assert(scale >= 1 and scale <= 8, "the scale must be from 1 to 8")
+assert(overlap >= 0, "the overlap must be 0 or more")
 
 local small = job.init or generate()
 local width, height = math.floor(small.width * scale), math.floor(small.height * scale)
+assert(math.max(width, height) <= 8192, "a side would be over 8192 pixels; lower the scale")
 if job.hires_upscaler == "esrgan" then small = upscale(small) end
 local large = small:resize { width = width, height = height }
 

@@ -227,6 +227,22 @@ def test_tiles_cover_the_picture_and_fade_into_each_other(init, tmp_path):
     assert levels_apart(tiled.pixels[0], theirs.round().astype(np.uint8)) <= 1
 
 
+def test_the_examples_refuse_options_out_of_range(tmp_path):
+    wide = {"init": saved(photo(2000, 8), tmp_path / "wide.png")}
+    cases = [
+        ("blend", "to=a cat\ncount=65", "from 2 to 64"),
+        ("blend", "count=3", "--script-option to=VALUE"),
+        ("blend", "to=a cat\nsheet=maybe", "not true or false"),
+        ("tiles", "scale=100", "from 1 to 8"),
+        ("tiles", "scale=5", "over 8192 pixels"),
+        ("tiles", "scale", 'the option "scale" is not NAME=VALUE'),
+    ]
+    jobs = [SMALLEST | wide | {"script": name, "options": text} for name, text, _ in cases]
+    for (name, _, words), outcome in zip(cases, lamna_draws(jobs), strict=True):
+        assert outcome.error.startswith(f"{name}:")
+        assert words in outcome.error
+
+
 def test_a_scripts_picture_is_made_again_from_its_record(lamna, tmp_path):
     (tmp_path / "models/scripts").mkdir(parents=True)
     (tmp_path / "models/scripts/twice.lua").write_text(
