@@ -120,7 +120,7 @@ def measure_pictures(arguments: argparse.Namespace, flags: list[str]) -> None:
     side, count, clients = arguments.side, arguments.pictures, 4
     settings = {"prompt": "a fox", "width": side, "height": side, "steps": 2}
     with serving("--model", arguments.model, "--warm", str(side), *flags) as (url, output):
-        ways = {
+        ways: dict[str, Callable[[], object]] = {
             "saved, by /api/jobs": partial(draw, url, settings),
             "sent, by txt2img": partial(ask, f"{url}sdapi/v1/txt2img", settings),
         }

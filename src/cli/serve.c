@@ -46,6 +46,9 @@ static bool read_options(const lamna_arguments *a, lamna_server_options *o, lamn
     if (!lamna_read_session_options(a, &a->settings, &o->session, err)) return false;
     o->session.notice = on_notice;
     if (!lamna_read_link_options(a, &o->nats, err)) return false;
+    if (o->nats.urls && o->warm)
+        return lamna_fail(err, LAMNA_INVALID,
+                          "with --nats this server draws nothing; leave out --warm");
     o->nats.say = lamna_console_tell;
     return lamna_argument_number(a, "--port", 0, UINT16_MAX, &o->port, err) &&
            lamna_argument_number(a, "--queue", 1, 10000, &o->queue_limit, err) &&

@@ -29,10 +29,10 @@ static void filter_rows(const lamna_image *image, size_t first, size_t count,
                         uint8_t *restrict to) {
     const size_t pitch = (size_t)image->width * 3;
     for (size_t y = first; y < first + count; y++, to += pitch) {
-        const uint8_t *row = image->pixels + y * pitch, *above = y ? row - pitch : NULL;
+        const uint8_t *row = image->pixels + y * pitch;
         *to++ = PNG_FILTER_VALUE_UP;
-        if (!above) memcpy(to, row, pitch);
-        for (size_t x = 0; above && x < pitch; x++) to[x] = (uint8_t)(row[x] - above[x]);
+        if (y == 0) memcpy(to, row, pitch);
+        for (size_t x = 0; y > 0 && x < pitch; x++) to[x] = (uint8_t)(row[x] - (row - pitch)[x]);
     }
 }
 

@@ -61,7 +61,7 @@ static bool body_fits(lamna_call *call, uint64_t size, lamna_error *err) {
 static bool has_room_for(lamna_call *call, size_t size, lamna_error *err) {
     if (call->body.size + size <= LAMNA_MOST_BODY) return true;
     call->counted += size;
-    return (call->server->body_bytes += size) <= LAMNA_MOST_BODIES ||
+    return atomic_fetch_add(&call->server->body_bytes, size) + size <= LAMNA_MOST_BODIES ||
            lamna_fail(err, LAMNA_BUSY, "the server holds too many large requests; try again soon");
 }
 

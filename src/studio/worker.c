@@ -64,6 +64,7 @@ static void consider(void *context, const lamna_device_info *device) {
         lamna_worker *spare = hire(s->crew, uri, strlen(uri), &s->error);
         if (!spare) return;
         spare->is_spare = true;
+        spare->runner.residence.options.target = NULL;
         spare->runner.residence.options.precision = LAMNA_PRECISION_FP32;
         snprintf(spare->name, sizeof spare->name, "%s", device->text);
     }

@@ -245,9 +245,11 @@ def test_options_last_and_overrides_do_not(web_ui):
     web_ui.util_set_model("sample")
 
 
-def test_the_lists_name_what_works(web_ui):
+def test_the_lists_name_what_works(web_ui, models):
     assert {"Euler a", "DPM++ 2M"} <= set(web_ui.util_get_sampler_names())
-    assert web_ui.get_embeddings() == {"loaded": {}, "skipped": {}}
+    (models / "embeddings").mkdir()
+    (models / "embeddings/dusk.pt").touch()
+    assert list(web_ui.get_embeddings()["loaded"]) == ["dusk"]
     assert web_ui.get_memory()["ram"]["used"] > 0 and web_ui.get_cmd_flags()["api"]
     for name in web_ui.util_get_scheduler_names():
         assert web_ui.txt2img(**SMALL, sampler_name="Euler", scheduler=name).image.size == (64, 64)
