@@ -53,7 +53,7 @@ function show(picture, remark) {
 export function showPreview(src) {
   if (isHeld || !image.complete) return;
   image.onload = null;
-  image.alt = "A preview";
+  image.alt = byId("stage-caption", HTMLElement).textContent = "Preview";
   opener.disabled = true;
   actions.classList.add("unseen");
   display(src);
