@@ -95,6 +95,11 @@ def test_a_profile_gives_each_kernels_registers(lamna, amd, picture, tmp_path):
     assert re.search(r"conv .*\(matrix .*, 42 registers, \d+ shared\)", profile), profile
 
 
+def test_an_applications_graphs_and_kernels(tool, amd):
+    result = tool("test_embedding", "hip", env=amd("gfx1030") | {"LAMNA_REQUIRE_GPU": 1})
+    assert "handles left" not in result.stderr
+
+
 def test_chat_matches_transformers(tool, amd, tmp_path, monkeypatch):
     model = language.seeded_model()
     folder = language.write_model(tmp_path, model)

@@ -153,3 +153,20 @@ def test_a_lost_vulkan_device_ends_the_check(lamna, cards):
     env = cards("1002,discrete,Radeon", "vkQueueSubmit 1 -4")
     report = check(lamna, env, "--device", "vulkan", only="map NaN", status=1)
     assert "the GPU was lost; start the program again" in report["failures"][0]["error"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["sm_75", "pascal-gtx1080-linux"])
+def test_a_gpu_takes_an_older_cards_kernels(lamna, devices, target):
+    driver = "cuda" if target.startswith("sm_") else "vulkan"
+    if f"{driver}://0" not in devices:
+        pytest.skip(f"there is no {driver} device")
+    report = check(lamna, {}, "--target", target, only="f16 matmul GEGLU odd")
+    # Turing skips the case in bf16, and Pascal has no matrix unit.
+    assert report["skipped"] == 1 if driver == "cuda" else "matrices of 0x0x0" in report["target"]
+
+
+@pytest.mark.gpu
+def test_a_profile_gives_registers(lamna, gpu, tmp_path):
+    profile = lamna(*DRAW, "--device", gpu, "--profile", "-o", tmp_path).stdout
+    assert re.search(r"group_norm .*, \d+ registers, \d+ shared", profile), profile
