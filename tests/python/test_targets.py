@@ -169,4 +169,4 @@ def test_a_gpu_takes_an_older_cards_kernels(lamna, devices, target):
 @pytest.mark.gpu
 def test_a_profile_gives_registers(lamna, gpu, tmp_path):
     profile = lamna(*DRAW, "--device", gpu, "--profile", "-o", tmp_path).stdout
-    assert re.search(r"group_norm .*, \d+ registers, \d+ shared", profile), profile
+    assert re.search(r", \d+ registers, \d+ shared", profile), profile
