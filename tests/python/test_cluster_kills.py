@@ -1,11 +1,13 @@
 """Workers, the server and NATS are killed, and every job that was accepted ends exactly once."""
 
 import collections
+import contextlib
 import http.client
 import json
 import random
 import shutil
 import signal
+import socket
 import time
 
 import pytest
@@ -154,6 +156,39 @@ def test_a_job_that_nats_loses_is_put_there_again_though_others_wait(cluster):
     cluster.hire()
     eventually(lambda: server.unfinished() == 0)
     assert len(gallery(server.output)) == 3
+
+
+@pytest.mark.long
+def test_work_goes_on_while_each_of_three_nats_servers_is_down(tmp_path):
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+        ports = [each.getsockname()[1] for each in held]
+    routes = [f"nats://127.0.0.1:{port}" for port in ports]
+    with contextlib.ExitStack() as stack:
+        nodes = []
+        for port in ports:
+            ring = f'cluster {{ name: ring, listen: "127.0.0.1:{port}", routes: {json.dumps(routes)} }}'
+            (tmp_path / str(port)).mkdir()
+            nodes.append(
+                stack.enter_context(Cluster(tmp_path / str(port), f"server_name: n{port}\n{ring}"))
+            )
+        stream = {"name": "LAMNA_JOBS", "subjects": ["lamna.jobs.*"], "retention": "workqueue"}
+        order = json.dumps(stream | {"num_replicas": 3}).encode()
+        logs = [node.nats.folder / "log" for node in nodes]
+        eventually(lambda: any("metadata leader" in log.read_text() for log in logs))
+        eventually(
+            lambda: "error" not in nodes[0].nats.ask("$JS.API.STREAM.CREATE.LAMNA_JOBS", order)
+        )
+
+        url = ",".join(node.nats.url for node in nodes)
+        server = nodes[0].serve(url=url)
+        nodes[0].hire(url=url)
+        for node in nodes:
+            server.draw(QUICK)
+            node.nats.kill()
+            server.draw(QUICK)
+            node.nats.start()
+        assert sum(map(len, gallery(server.output).values())) == 6
 
 
 @pytest.mark.long
