@@ -30,6 +30,7 @@ lamna_hash lamna_dispatch_signature(const lamna_dispatch *dispatch) {
     hash = lamna_hash_bytes(hash, &dispatch->attributes, sizeof dispatch->attributes);
     for (size_t i = 0; i < dispatch->operand_count; i++)
         hash = hash_operand(hash, &dispatch->operands[i]);
+    if (dispatch->schedule) hash = lamna_hash_text(hash, dispatch->schedule);
     if (dispatch->custom)
         return lamna_hash_bytes(hash, dispatch->custom, lamna_custom_bytes(dispatch->custom));
     if (!dispatch->formula) return hash;

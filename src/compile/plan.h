@@ -56,6 +56,7 @@ typedef struct {
     const char *name;           // a weight's name, or the scope that the op came from
     const void *data;           // of a constant
     const lamna_custom *custom; // of a custom op
+    const char *schedule;       // that tuning found for it; or NULL
     double flops, bytes;        // the least arithmetic and memory traffic that it needs
 } lamna_dispatch;
 

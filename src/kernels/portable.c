@@ -7,9 +7,9 @@ extern const char lamna_cuda_portable[], lamna_cuda_matrix[], lamna_glsl_prelude
 
 static const struct {
     const char *preludes[2], *matrix;
-    size_t most_shared; // that can be declared, and not only asked for at a launch
+    size_t most_shared; // that can be declared; 0 where it is asked for at a launch
 } dialects[] = {
-    [LAMNA_DIALECT_CUDA] = {{lamna_cuda_prelude, lamna_cuda_portable}, lamna_cuda_matrix, 48 << 10},
+    [LAMNA_DIALECT_CUDA] = {{lamna_cuda_prelude, lamna_cuda_portable}, lamna_cuda_matrix},
     [LAMNA_DIALECT_GLSL] = {{lamna_glsl_prelude, lamna_portable_functions},
                             lamna_glsl_matrix,
                             64 << 10},
@@ -26,7 +26,8 @@ lamna_fragments lamna_fragments_of(const lamna_target *target, lamna_dtype dtype
 }
 
 int64_t lamna_portable_room_units(const lamna_target *target) {
-    const size_t bytes = LAMNA_MIN(target->shared_bytes, dialects[target->dialect].most_shared);
+    const size_t most = dialects[target->dialect].most_shared;
+    const size_t bytes = most ? LAMNA_MIN(target->shared_bytes, most) : target->shared_bytes;
     return (int64_t)bytes / 16 - 1; // one is for a team's vote
 }
 
@@ -57,6 +58,7 @@ void lamna_portable_begin(lamna_kernel *kernel, const lamna_dispatch *dispatch,
     if (room)
         LAMNA_DEFINE(kernel, {"ROOM", room}, {"TEAM", f.team}, {"FRAG_M", f.m}, {"FRAG_N", f.n},
                      {"FRAG_K", f.k});
+    if (!dialects[target->dialect].most_shared) kernel->shared_bytes = (uint32_t)(16 * room);
     lamna_source_index(kernel, dispatch);
 
     const char *const *preludes = dialects[target->dialect].preludes;

@@ -22,11 +22,18 @@ bool lamna_cuda_decoding(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna
     return true;
 }
 
+// Blocks that start early crowd onto the multiprocessors that are free first, and there are too few
+// of them to even that out.
+static bool queue_tiles(lamna_gpu_call *call, const lamna_gpu_method *method, lamna_error *err) {
+    call->overlaps = false;
+    return lamna_gpu_queue_kernels(call, method, err);
+}
+
 bool lamna_cuda_tiles(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
                       lamna_error *err) {
     lamna_kernel printed[2] = {0};
     bool ok = lamna_print_tiles(dispatch, &cuda->gpu.base.target, printed, err);
-    *method = (lamna_gpu_method){lamna_gpu_queue_kernels, .kernels = {{printed[0]}, {printed[1]}}};
+    *method = (lamna_gpu_method){queue_tiles, .kernels = {{printed[0]}, {printed[1]}}};
     memcpy(method->engine, printed[0].schedule, sizeof method->engine);
     return ok;
 }

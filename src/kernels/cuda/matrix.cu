@@ -14,11 +14,11 @@ struct Quarters {
 // Top left, bottom left, top right, bottom right.
 INLINE Quarters load_a(int first, int pitch, int row, int unit) {
     Quarters q;
-    asm volatile(
-        "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-        : "=r"(q.at[0]), "=r"(q.at[1]), "=r"(q.at[2]), "=r"(q.at[3])
-        : "r"(shared_address(&room[unit_at(first, pitch, row + LANE % 16, unit + LANE / 16)]))
-        : "memory");
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(q.at[0]), "=r"(q.at[1]), "=r"(q.at[2]), "=r"(q.at[3])
+                 : "r"(shared_address(
+                     &room[unit_at(first + row * pitch, pitch, LANE % 16, unit + LANE / 16)]))
+                 : "memory");
     return q;
 }
 #define load_b load_a
@@ -66,3 +66,17 @@ INLINE void store_operands(int first, int pitch, int row, int unit, FragmentC c)
     UNROLL for (int i = 0; i < 4; i++) pair_at<u32>(first, pitch, row, unit, i) =
         to_bits(c.at[2 * i], DTYPE) | to_bits(c.at[2 * i + 1], DTYPE) << 16;
 }
+
+// From Ampere on, copies into the room need no registers. One that is not `wanted` brings zeros.
+INLINE void copy_unit(int unit, u64 address, bool wanted) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&room[unit])),
+                 "l"(address), "r"(wanted ? 16 : 0)
+                 : "memory");
+}
+
+INLINE void close_copies() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Until no more than that many closed groups are under way.
+#define AWAIT_COPIES(groups) asm volatile("cp.async.wait_group %0;" ::"n"(groups) : "memory")

@@ -6,6 +6,7 @@
 #define UNIT make_uint4
 #define WITH const Arguments &a,
 #define PASS a,
+#define DECLARE_ROOM extern __shared__ __align__(128) uint4 room[] // sized at the launch
 
 typedef u32 uint;
 typedef uint4 uvec4;

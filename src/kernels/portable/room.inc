@@ -10,13 +10,18 @@
 //
 // No kernel knows which elements a thread holds, since cooperative matrices do not tell.
 
-SHARED uvec4 room[ROOM];
+#ifndef DECLARE_ROOM
+#define DECLARE_ROOM SHARED uvec4 room[ROOM]
+#endif
+DECLARE_ROOM;
 
 const int PER_UNIT = MATRIX == 1 ? 8 : 4;
 #define LANE (THREAD % TEAM)
 
-// Plain tiles read rows four apart together, so every other eight rows start one unit later.
+// Plain tiles read rows four apart together, so every other eight rows start one unit later. Rows
+// of 4 or 8 units, for fragments that can follow, are spread by permuting their units instead.
 FUNCTION int unit_at(int first, int pitch, int row, int unit) {
+    if (pitch % 2 == 0) return first + row * pitch + (unit ^ ((row * pitch >> 3) & (pitch - 1)));
     return first + row * pitch + unit + (MATRIX == 1 ? 0 : row / 8 % 2);
 }
 
