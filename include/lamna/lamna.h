@@ -41,6 +41,7 @@
 #include <lamna/model.h>
 #include <lamna/scheduler.h>
 #include <lamna/session.h>
+#include <lamna/tune.h>
 #include <lamna/upscale.h>
 
 #endif

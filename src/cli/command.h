@@ -42,8 +42,8 @@ struct lamna_command {
 
 extern const lamna_command lamna_generate_command, lamna_chat_command, lamna_upscale_command,
     lamna_serve_command, lamna_worker_command, lamna_devices_command, lamna_pull_command,
-    lamna_convert_command, lamna_inspect_command, lamna_bench_command, lamna_help_command,
-    lamna_version_command, lamna_complete_command;
+    lamna_convert_command, lamna_inspect_command, lamna_bench_command, lamna_tune_command,
+    lamna_help_command, lamna_version_command, lamna_complete_command;
 
 const lamna_command *lamna_command_at(size_t index); // NULL past the last
 const lamna_command *lamna_command_find(const char *name, lamna_error *err);

@@ -11,10 +11,11 @@
 enum { DONE = 0, FAILED = 1, WRONG_USAGE = 2, SIGNALLED = 128 };
 
 static const lamna_command *const commands[] = {
-    &lamna_generate_command, &lamna_chat_command,    &lamna_upscale_command, &lamna_serve_command,
-    &lamna_worker_command,   &lamna_devices_command, &lamna_pull_command,    &lamna_convert_command,
-    &lamna_inspect_command,  &lamna_bench_command,   &lamna_help_command,    &lamna_version_command,
-    &lamna_complete_command,
+    &lamna_generate_command, &lamna_chat_command,     &lamna_upscale_command,
+    &lamna_serve_command,    &lamna_worker_command,   &lamna_devices_command,
+    &lamna_pull_command,     &lamna_convert_command,  &lamna_inspect_command,
+    &lamna_bench_command,    &lamna_tune_command,     &lamna_help_command,
+    &lamna_version_command,  &lamna_complete_command,
 };
 
 const lamna_command *lamna_command_at(size_t index) {

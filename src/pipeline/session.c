@@ -139,6 +139,15 @@ void lamna_session_counters(lamna_session *session, lamna_counters *out) {
     lamna_struct_write(out, &counters, sizeof counters);
 }
 
+bool lamna_session_tune(lamna_session *session, const lamna_tune_options *given, lamna_error *err) {
+    lamna_tune_options options;
+    if (!lamna_struct_read(&options, sizeof options, given, err)) return false;
+    lamna_engine_enter(session->engine);
+    const bool ok = lamna_engine_tune(session->engine, &options, err);
+    lamna_engine_leave(session->engine);
+    return ok;
+}
+
 void lamna_notify(const lamna_session *session, const char *format, ...) {
     if (!session->notice) return;
     char message[2048];

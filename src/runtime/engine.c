@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/system.h"
 #include "runtime/private.h"
+#include "runtime/tuning.h"
 
 enum { USUAL_PLANS = 128, USUAL_PLAN_BYTES = 512 << 20 };
 
@@ -31,6 +32,21 @@ bool lamna_engine_evict(lamna_engine *engine) {
     const bool any = lamna_cache_evict(&engine->plans);
     lamna_engine_sweep(engine);
     return any;
+}
+
+bool lamna_engine_drain(lamna_engine *engine,
+                        bool (*visit)(void *context, const lamna_prepared *, lamna_error *),
+                        void *context, lamna_error *err) {
+    while (lamna_cache_evict(&engine->plans)) continue;
+    bool ok = lamna_engine_wait(engine, 0, err);
+    for (lamna_cached *item = lamna_cache_collect(&engine->plans), *next; item; item = next) {
+        next = item->next_evicted;
+        ok = ok && visit(context, (lamna_prepared *)item, err);
+        destroy(engine, (lamna_prepared *)item);
+    }
+    lamna_arena_free(engine, &engine->arena);
+    engine->arena_era++;
+    return ok;
 }
 
 bool lamna_engine_open(const lamna_engine_options *options, lamna_engine **out, lamna_error *err) {
@@ -139,7 +155,8 @@ static bool compile(lamna_engine *engine, const lamna_recipe *recipe, const char
     bool ok = lamna_compile(recipe->graph ? recipe->graph : graph, &engine->device->target,
                             &options, plan, err);
     lamna_graph_free(graph);
-    return ok && check_fit(engine, &recipe->weights, *plan, 0, err);
+    return ok && lamna_tuning_apply(engine->device, *plan, err) &&
+           check_fit(engine, &recipe->weights, *plan, 0, err);
 }
 
 typedef struct {

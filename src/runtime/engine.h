@@ -15,6 +15,8 @@
 #include "compile/compile.h"
 #include "device/device.h"
 
+#include <lamna/tune.h>
+
 typedef struct lamna_engine lamna_engine;
 typedef struct lamna_routine lamna_routine; // a prepared plan
 
@@ -139,6 +141,9 @@ bool lamna_engine_wait(lamna_engine *engine, int pending, lamna_error *err);
 // dispatches by time, each with its share of the device's measured ceiling. Place the job's other
 // routines again after it.
 bool lamna_routine_profile(lamna_routine *routine, lamna_buffer *out, lamna_error *err);
+
+// As lamna_session_tune().
+bool lamna_engine_tune(lamna_engine *engine, const lamna_tune_options *options, lamna_error *err);
 
 typedef struct {
     size_t plans, hits, misses, evictions; // of the plan cache; a miss is a preparation

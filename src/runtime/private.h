@@ -92,6 +92,11 @@ void lamna_engine_sweep(lamna_engine *engine); // destroys the plans that the ca
 bool lamna_engine_evict(lamna_engine *engine);
 void lamna_engine_end_stream(lamna_engine *engine);
 
+// Lets go of the arena and of every idle plan, which it shows to `visit` first.
+bool lamna_engine_drain(lamna_engine *engine,
+                        bool (*visit)(void *context, const lamna_prepared *, lamna_error *),
+                        void *context, lamna_error *err);
+
 // Lets go of the dropped flights that have ended, and so of their plans.
 void lamna_flights_land(lamna_engine *engine);
 void lamna_flights_destroy(lamna_engine *engine, lamna_prepared *prepared);
