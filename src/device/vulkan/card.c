@@ -34,6 +34,7 @@ typedef struct {
     VkPhysicalDeviceVulkan11Properties v11;
     VkPhysicalDeviceVulkan12Properties v12;
     VkPhysicalDeviceSubgroupSizeControlProperties subgroups;
+    VkPhysicalDeviceMaintenance4Properties buffers;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
     VkPhysicalDeviceShaderCorePropertiesAMD amd;
     VkPhysicalDeviceFeatures2 has;
@@ -75,6 +76,9 @@ static void ask(VkPhysicalDevice handle, report *r) {
         chain(&r->general, &r->subgroups, KIND(SUBGROUP_SIZE_CONTROL_PROPERTIES));
         chain(&r->has, &r->has_subgroups, KIND(SUBGROUP_SIZE_CONTROL_FEATURES));
     }
+    r->buffers.maxBufferSize = UINT64_MAX;
+    if (offers(r, VK_KHR_MAINTENANCE_4_EXTENSION_NAME))
+        chain(&r->general, &r->buffers, KIND(MAINTENANCE_4_PROPERTIES));
     if (offers(r, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME))
         chain(&r->general, &r->nvidia, KIND(SHADER_SM_BUILTINS_PROPERTIES_NV));
     if (offers(r, VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME))
@@ -128,17 +132,14 @@ static bool check_needs(lamna_vulkan_card *card, const report *r, lamna_error *e
 }
 
 static void choose_subgroup(lamna_vulkan_card *card, const report *r) {
-    uint32_t lanes = r->v11.subgroupSize;
+    const uint32_t least = r->subgroups.minSubgroupSize, wanted = (uint32_t)card->target.subgroup;
+    uint32_t lanes = LAMNA_MIN(LAMNA_MAX(wanted, least), r->subgroups.maxSubgroupSize);
     card->sets_subgroup = r->has_subgroups.subgroupSizeControl &&
                           r->has_subgroups.computeFullSubgroups &&
-                          r->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
-    if (card->sets_subgroup) {
-        const uint32_t wanted = (uint32_t)card->target.subgroup;
-        lanes = LAMNA_MIN(LAMNA_MAX(wanted, r->subgroups.minSubgroupSize),
-                          r->subgroups.maxSubgroupSize);
-    } else if (r->subgroups.minSubgroupSize) {
-        lanes = r->subgroups.minSubgroupSize; // the driver chooses, and this is all it promises
-    }
+                          r->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT &&
+                          lanes * r->subgroups.maxComputeWorkgroupSubgroups >= 256;
+    // Where the driver chooses, this is all that it promises.
+    if (!card->sets_subgroup) lanes = least ? least : r->v11.subgroupSize;
     card->target.subgroup = (int)LAMNA_MIN(lanes, 64);
     uint32_t threads = LAMNA_MIN(card->properties.limits.maxComputeWorkGroupInvocations, 1024);
     if (card->sets_subgroup)
@@ -206,9 +207,9 @@ static void describe(lamna_vulkan_card *card, const lamna_card *named, const rep
     target->matrix = (lamna_matrix_unit){0};
     target->shared_bytes =
         limited("shared", LAMNA_MIN(limits->maxComputeSharedMemorySize, wanted_shared));
+    const size_t largest = LAMNA_MIN(r->v11.maxMemoryAllocationSize, r->buffers.maxBufferSize);
     target->largest_block =
-        limited("allocation", LAMNA_MIN(r->v11.maxMemoryAllocationSize, 4000U << 20)) /
-        LAMNA_ALIGNMENT * LAMNA_ALIGNMENT;
+        limited("allocation", LAMNA_MIN(largest, 4000U << 20)) / LAMNA_ALIGNMENT * LAMNA_ALIGNMENT;
     target->workspace_bytes = LAMNA_MIN(target->workspace_bytes, target->largest_block);
     target->most_operands = LAMNA_VULKAN_OPERANDS;
     target->has_f16 = limited("f16", r->has12.shaderFloat16 && r->v12.shaderRoundingModeRTEFloat16);
@@ -216,6 +217,10 @@ static void describe(lamna_vulkan_card *card, const lamna_card *named, const rep
     if (limited("matrix", wants_matrix)) choose_matrix(card, r);
 
     card->most_groups = (uint32_t)limited("groups", limits->maxComputeWorkGroupCount[0]);
+    card->most_buffers = (uint32_t)limited("buffers", limits->maxMemoryAllocationCount);
+    // About a tenth of a second's, for a chip of this size.
+    card->most_work =
+        (double)LAMNA_MAX(limited("work", (size_t)1e10 * (size_t)target->processors), 1);
     card->reports_budget = offers(r, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     card->reports_statistics = offers(r, VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
     card->is_portability_subset = offers(r, "VK_KHR_portability_subset");

@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
     lamna_kernel kernels[LAMNA_MOST_KERNELS];
     VkPipeline pipelines[LAMNA_MOST_KERNELS];
+    int64_t slices; // of the first kernel's blocks, where they are too much for one submission
     char engine[128];
 } method;
 
@@ -45,6 +46,15 @@ void lamna_vulkan_discard(lamna_exec *base) {
     lamna_free(e);
 }
 
+// A desktop resets a GPU whose submission takes seconds, so each holds about card.most_work.
+static double work_of(const lamna_dispatch *dispatch) {
+    return dispatch->flops + 20 * dispatch->bytes;
+}
+
+static int64_t blocks_of(const lamna_kernel *kernel) {
+    return (int64_t)kernel->grid[0] * kernel->grid[1] * kernel->grid[2];
+}
+
 static bool prepare_kind(void *context, size_t kind, lamna_error *err) {
     const exec *e = context;
     method *m = &e->methods[kind];
@@ -56,8 +66,12 @@ static bool prepare_kind(void *context, size_t kind, lamna_error *err) {
                           "a kernel has at most %u groups and %d inputs here", most_groups,
                           LAMNA_VULKAN_OPERANDS);
     bool ok = lamna_vulkan_print(dispatch, &e->vk->base.target, m->kernels, err);
+    const int64_t submissions =
+        (int64_t)(work_of(e->kinds.examples.items[kind]) / e->vk->card.most_work);
+    m->slices = LAMNA_MAX(LAMNA_MIN(submissions, blocks_of(m->kernels)), 1);
     for (size_t i = 0; i < LAMNA_MOST_KERNELS && m->kernels[i].name; i++) {
-        ok = ok && lamna_vulkan_pipeline(e->vk, &m->kernels[i], e->dump, &m->pipelines[i], err);
+        ok = ok && lamna_vulkan_pipeline(e->vk, &m->kernels[i], i == 0 && m->slices > 1, e->dump,
+                                         &m->pipelines[i], err);
         lamna_buffer_release(&m->kernels[i].source);
     }
     return ok;
@@ -78,9 +92,14 @@ bool lamna_vulkan_prepare(lamna_device *device, const lamna_program *program, co
     return true;
 }
 
-static void record_dispatch(const exec *e, VkCommandBuffer commands, size_t index) {
-    const lamna_dispatch *dispatch = &e->base.program->dispatches[index];
-    const method *m = &e->methods[e->kinds.of[index]];
+typedef struct {
+    size_t dispatch;
+    int64_t slice;
+} place;
+
+static void record_slice(const exec *e, VkCommandBuffer commands, place at) {
+    const lamna_dispatch *dispatch = &e->base.program->dispatches[at.dispatch];
+    const method *m = &e->methods[e->kinds.of[at.dispatch]];
     arguments given = {lamna_operand_address(&dispatch->result, e->regions), e->vk->workspace};
     for (size_t i = 0; i < dispatch->operand_count; i++)
         given.operands[i] = lamna_operand_address(&dispatch->operands[i], e->regions);
@@ -88,30 +107,40 @@ static void record_dispatch(const exec *e, VkCommandBuffer commands, size_t inde
         memmove((char *)&given + offsetof(arguments, workspace), given.operands,
                 sizeof given.operands);
 
-    for (size_t i = 0; i < LAMNA_MOST_KERNELS && m->pipelines[i]; i++) {
-        const uint32_t *grid = m->kernels[i].grid;
-        const int64_t blocks = (int64_t)grid[0] * grid[1] * grid[2];
+    const size_t kernels = at.slice == m->slices - 1 ? LAMNA_MOST_KERNELS : 1;
+    for (size_t i = 0; i < kernels && m->pipelines[i]; i++) {
+        const int64_t blocks = lamna_ceil_div(blocks_of(&m->kernels[i]), i ? 1 : m->slices);
         const int64_t folds = lamna_ceil_div(blocks, e->vk->card.most_groups);
         lamna_vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, m->pipelines[i]);
         lamna_vk.CmdPushConstants(commands, e->vk->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                   sizeof given, &given);
-        lamna_vk.CmdDispatch(commands, (uint32_t)lamna_ceil_div(blocks, folds), (uint32_t)folds, 1);
+        const uint32_t across = (uint32_t)lamna_ceil_div(blocks, folds), down = (uint32_t)folds;
+        if (i == 0 && at.slice > 0)
+            lamna_vk.CmdDispatchBase(commands, 0, (uint32_t)at.slice * down, 0, across, down, 1);
+        else
+            lamna_vk.CmdDispatch(commands, across, down, 1);
         lamna_vulkan_barrier(commands);
     }
 }
 
-// Where the submission that starts at `first` ends. A desktop resets a GPU whose submission takes
-// seconds, so each holds about a tenth of a second's work for a chip of this size.
-static size_t segment_end(const exec *e, size_t first, size_t end) {
-    double left = 1e10 * e->vk->base.target.processors;
-    do {
-        const lamna_dispatch *dispatch = &e->base.program->dispatches[first++];
-        left -= dispatch->flops + 20 * dispatch->bytes;
-    } while (first < end && left > 0);
-    return first;
+// Records one submission's worth, and moves `at` past it. With `clock`, timestamp 2i comes before
+// dispatch i and 2i + 1 after it.
+static void record_some(const exec *e, VkCommandBuffer commands, place *at, size_t end,
+                        VkQueryPool clock) {
+    const VkPipelineStageFlagBits after = VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT;
+    for (double left = e->vk->card.most_work; at->dispatch < end && left > 0;) {
+        const int64_t slices = e->methods[e->kinds.of[at->dispatch]].slices;
+        const uint32_t query = (uint32_t)(2 * at->dispatch);
+        if (clock && at->slice == 0) lamna_vk.CmdWriteTimestamp(commands, after, clock, query);
+        record_slice(e, commands, *at);
+        left -= work_of(&e->base.program->dispatches[at->dispatch]) / (double)slices;
+        if (++at->slice < slices) continue;
+        if (clock) lamna_vk.CmdWriteTimestamp(commands, after, clock, query + 1);
+        *at = (place){at->dispatch + 1};
+    }
 }
 
-static bool record_segment(exec *e, size_t first, size_t end, lamna_error *err) {
+static bool record_segment(exec *e, place *at, lamna_error *err) {
     const VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                              .commandPool = e->vk->pool, .commandBufferCount = 1};
     if (!LAMNA_PUSH(e->segments, err, VK_NULL_HANDLE)) return false;
@@ -120,7 +149,7 @@ static bool record_segment(exec *e, size_t first, size_t end, lamna_error *err) 
                         err) ||
         !lamna_vulkan_begin(*commands, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT, err))
         return false;
-    for (size_t i = first; i < end; i++) record_dispatch(e, *commands, i);
+    record_some(e, *commands, at, e->base.program->count, VK_NULL_HANDLE);
     return lamna_vk_check(lamna_vk.EndCommandBuffer(*commands), "recording", err);
 }
 
@@ -129,29 +158,18 @@ bool lamna_vulkan_bind(lamna_exec *base, const lamna_address *regions, lamna_err
     forget_recording(e);
     e->regions = regions;
     const size_t count = base->program->stage == LAMNA_STAGE_LOAD ? 0 : base->program->count;
-    for (size_t first = 0, end; first < count; first = end) {
-        end = segment_end(e, first, count);
-        if (!record_segment(e, first, end, err)) return false;
-    }
+    for (place at = {0}; at.dispatch < count;)
+        if (!record_segment(e, &at, err)) return false;
     return true;
 }
 
-// With `clock`, timestamp 2i comes before dispatch i and 2i + 1 after it.
 static bool run_once(const exec *e, size_t first, size_t end, VkQueryPool clock, lamna_error *err) {
-    const VkPipelineStageFlagBits after = VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT;
-    while (first < end) {
+    for (place at = {first}; at.dispatch < end;) {
         VkCommandBuffer commands;
-        const size_t stop = segment_end(e, first, end);
         if (!lamna_vulkan_begin_once(e->vk, &commands, err)) return false;
-        if (clock)
-            lamna_vk.CmdResetQueryPool(commands, clock, (uint32_t)(2 * first),
-                                       (uint32_t)(2 * (stop - first)));
-        for (; first < stop; first++) {
-            if (clock) lamna_vk.CmdWriteTimestamp(commands, after, clock, (uint32_t)(2 * first));
-            record_dispatch(e, commands, first);
-            if (clock)
-                lamna_vk.CmdWriteTimestamp(commands, after, clock, (uint32_t)(2 * first + 1));
-        }
+        if (clock && at.dispatch == 0 && at.slice == 0)
+            lamna_vk.CmdResetQueryPool(commands, clock, 0, (uint32_t)(2 * end));
+        record_some(e, commands, &at, end, clock);
         if (!lamna_vulkan_submit_once(e->vk, err)) return false;
     }
     return true;

@@ -52,6 +52,7 @@ size_t lamna_vulkan_used(lamna_device *device) {
 
 static void destroy(lamna_vulkan *vk, lamna_vulkan_buffer *buffer) {
     lamna_vk.DestroyBuffer(vk->device, buffer->buffer, NULL);
+    vk->allocations -= buffer->memory != VK_NULL_HANDLE;
     lamna_vk.FreeMemory(vk->device, buffer->memory, NULL);
     *buffer = (lamna_vulkan_buffer){0};
 }
@@ -72,8 +73,9 @@ static VkResult give_memory(lamna_vulkan *vk, lamna_vulkan_buffer *buffer,
                                         (uint32_t)type};
     VkResult result = type < 0 ? VK_ERROR_OUT_OF_DEVICE_MEMORY
                                : lamna_vk.AllocateMemory(vk->device, &about, NULL, &buffer->memory);
-    return result ? result
-                  : lamna_vk.BindBufferMemory(vk->device, buffer->buffer, buffer->memory, 0);
+    if (result) return result;
+    vk->allocations++;
+    return lamna_vk.BindBufferMemory(vk->device, buffer->buffer, buffer->memory, 0);
 }
 
 static bool create(lamna_vulkan *vk, size_t bytes, VkMemoryPropertyFlags where,
@@ -89,6 +91,10 @@ static bool create(lamna_vulkan *vk, size_t bytes, VkMemoryPropertyFlags where,
         .queueFamilyIndexCount = LAMNA_COUNT(families),
         .pQueueFamilyIndices = families};
     *buffer = (lamna_vulkan_buffer){.bytes = about.size};
+    if (vk->allocations >= vk->card.most_buffers)
+        return lamna_fail(err, LAMNA_NO_MEMORY,
+                          "the GPU's driver allows only %u allocations; free some arrays or models",
+                          vk->card.most_buffers);
     VkResult result = lamna_vk.CreateBuffer(vk->device, &about, NULL, &buffer->buffer);
     if (!result) result = give_memory(vk, buffer, where);
     if (!result && where == ON_HOST)

@@ -25,8 +25,8 @@ static void save(lamna_vulkan *vk, VkPipelineCache cache, lamna_hash key) {
     vk->cache_grew = true;
 }
 
-static VkResult create(lamna_vulkan *vk, const lamna_kernel *kernel, VkShaderModule module,
-                       VkPipelineCache cache, VkPipeline *out) {
+static VkResult create(lamna_vulkan *vk, const lamna_kernel *kernel, bool sliced,
+                       VkShaderModule module, VkPipelineCache cache, VkPipeline *out) {
     const uint32_t lanes = (uint32_t)vk->card.target.subgroup;
     const bool sets = vk->card.sets_subgroup && kernel->threads % lanes == 0;
     const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroup = {
@@ -36,15 +36,18 @@ static VkResult create(lamna_vulkan *vk, const lamna_kernel *kernel, VkShaderMod
         .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, sets ? &subgroup : NULL,
                   sets ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
                   VK_SHADER_STAGE_COMPUTE_BIT, module, "main"},
-        .flags = vk->card.reports_statistics ? VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR : 0,
+        .flags = (sliced ? VK_PIPELINE_CREATE_DISPATCH_BASE_BIT : 0) |
+                 (vk->card.reports_statistics ? VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR : 0),
         .layout = vk->layout,
     };
     return lamna_vk.CreateComputePipelines(vk->device, cache, 1, &about, NULL, out);
 }
 
-static bool to_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, const lamna_buffer *spirv,
-                        lamna_hash key, VkPipeline *out, lamna_error *err) {
+static bool to_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, bool sliced,
+                        const lamna_buffer *spirv, lamna_hash key, VkPipeline *out,
+                        lamna_error *err) {
     lamna_buffer saved = {0};
+    key = lamna_hash_number(key, sliced);
     key = lamna_hash_bytes(key, vk->card.properties.pipelineCacheUUID, VK_UUID_SIZE);
     const bool known = lamna_disk_cache_get(key, &saved);
     const VkPipelineCacheCreateInfo earlier = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
@@ -57,7 +60,7 @@ static bool to_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, const lamn
     VkShaderModule module = VK_NULL_HANDLE;
     VkResult result = lamna_vk.CreatePipelineCache(vk->device, &earlier, NULL, &cache);
     if (!result) result = lamna_vk.CreateShaderModule(vk->device, &code, NULL, &module);
-    if (!result) result = create(vk, kernel, module, cache, out);
+    if (!result) result = create(vk, kernel, sliced, module, cache, out);
     if (!result && !known) save(vk, cache, key);
     lamna_vk.DestroyShaderModule(vk->device, module, NULL);
     lamna_vk.DestroyPipelineCache(vk->device, cache, NULL);
@@ -97,13 +100,13 @@ bool lamna_vulkan_dump(const lamna_target *target, const lamna_dispatch *dispatc
     return ok;
 }
 
-bool lamna_vulkan_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, const char *dump,
-                           VkPipeline *out, lamna_error *err) {
+bool lamna_vulkan_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, bool sliced,
+                           const char *dump, VkPipeline *out, lamna_error *err) {
     lamna_buffer source = {0}, spirv = {0};
     bool ok = write_out(kernel, dump, &source, err);
     const lamna_hash key = lamna_hash_bytes((lamna_hash){0}, source.data, source.size);
     ok = ok && to_spirv(vk, &source, kernel->name, key, &spirv, err) &&
-         to_pipeline(vk, kernel, &spirv, key, out, err);
+         to_pipeline(vk, kernel, sliced, &spirv, key, out, err);
     lamna_buffer_release(&spirv);
     lamna_buffer_release(&source);
     return ok;

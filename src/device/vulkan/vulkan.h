@@ -19,7 +19,7 @@
     F(CreateSemaphore) F(DestroySemaphore) F(WaitSemaphores) F(GetSemaphoreCounterValue)           \
     F(CreateCommandPool) F(DestroyCommandPool) F(AllocateCommandBuffers) F(FreeCommandBuffers)     \
     F(BeginCommandBuffer) F(EndCommandBuffer) F(CmdCopyBuffer) F(CmdPipelineBarrier)               \
-    F(CmdBindPipeline) F(CmdPushConstants) F(CmdDispatch)                                          \
+    F(CmdBindPipeline) F(CmdPushConstants) F(CmdDispatch) F(CmdDispatchBase)                       \
     F(CreateQueryPool) F(DestroyQueryPool) F(CmdResetQueryPool) F(CmdWriteTimestamp)               \
     F(GetQueryPoolResults) F(CreateShaderModule) F(DestroyShaderModule)                            \
     F(CreatePipelineLayout) F(DestroyPipelineLayout) F(CreateComputePipelines) F(DestroyPipeline)  \
@@ -49,6 +49,8 @@ typedef struct {
     bool is_unknown;                    // to the table of targets
     uint32_t queue_family, copy_family; // the same where the card has no queue for copies alone
     uint32_t most_groups;               // along one axis of a dispatch
+    uint32_t most_buffers;              // that have memory at once
+    double most_work;                   // of one submission, in operations
     bool sets_subgroup;                 // kernels ask for target.subgroup lanes, in full subgroups
     bool reports_budget, reports_statistics, is_portability_subset;
     const char *slowed_by; // what the card's driver or our compiler lacks; or NULL
@@ -109,7 +111,7 @@ typedef struct {
     lamna_vulkan_fetcher fetcher;
 
     LAMNA_LIST(lamna_vulkan_buffer) buffers;
-    _Atomic size_t allocated;
+    _Atomic size_t allocated, allocations; // bytes on the device; and buffers, the host's too
     lamna_address workspace;
     lamna_vulkan_buffer up, down;
     size_t up_used;         // counts on through both halves
@@ -164,9 +166,10 @@ void lamna_vulkan_close_fetcher(lamna_vulkan *vk);
 bool lamna_vulkan_await_fetch(lamna_vulkan *vk, uint64_t fetch, lamna_error *err);
 bool lamna_vulkan_fetch(lamna_device *, const lamna_parcel *parcels, size_t count, lamna_error *);
 
-// pipeline.c: a printed kernel, compiled or found on disk. Any thread may call it.
-bool lamna_vulkan_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, const char *dump,
-                           VkPipeline *out, lamna_error *err);
+// pipeline.c: a printed kernel, compiled or found on disk. A `sliced` one can start at any block.
+// Any thread may call it.
+bool lamna_vulkan_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, bool sliced,
+                           const char *dump, VkPipeline *out, lamna_error *err);
 
 // A back end's `dump`.
 bool lamna_vulkan_dump(const lamna_target *, const lamna_dispatch *, const char *dump,
