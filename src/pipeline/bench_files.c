@@ -25,14 +25,35 @@ static lamna_tensors *new_set(const char *label, uint64_t seed, lamna_error *err
     return set;
 }
 
+// Graphs read a 1x1 convolution as a matrix, but other programs want its four axes.
+static lamna_shape stored_shape(const lamna_node *weight, const json_t *config) {
+    const lamna_shape shape = weight->type.shape;
+    const bool projects = strstr(weight->name, ".proj_in.") || strstr(weight->name, ".proj_out.");
+    const bool conv = projects ? !json_is_true(json_object_get(config, "use_linear_projection"))
+                               : strstr(weight->name, "conv") != NULL;
+    return conv && shape.rank == 2 ? LAMNA_SHAPE(shape.dims[0], shape.dims[1], 1, 1) : shape;
+}
+
+// With the last layers too, which a model may not use.
+static void build_whole_encoder(lamna_graph *g, void *context) {
+    const lamna_text_encoder *e = context;
+    const lamna_type vectors = {LAMNA_F32, LAMNA_SHAPE(1, LAMNA_CHUNK_LENGTH, e->config.width)};
+    const lamna_type ends = {LAMNA_I32, LAMNA_SHAPE(1)};
+    lamna_clip_inputs in = {lamna_input(g, "vectors", vectors, LAMNA_STAGE_STEP), 0, LAMNA_F32,
+                            e->config.layers, .final_norm = true};
+    if (e->pools) in.ends = lamna_input(g, "ends", ends, LAMNA_STAGE_STEP);
+    lamna_output(g, "hidden", lamna_clip(g, &e->config, &in).hidden);
+}
+
 // Only a network's graph knows which weights it has.
-static bool add_network(lamna_tensors *set, const lamna_network *network, lamna_error *err) {
+static bool add_network(const lamna_component *part, const lamna_recipe *recipe, lamna_error *err) {
     lamna_graph *g = lamna_graph_create(err);
-    if (g) network->recipe.build(g, network->recipe.context);
+    if (g) recipe->build(g, recipe->context);
     bool ok = g && lamna_graph_check(g, err);
     for (lamna_value v = 1; ok && v < g->nodes.count; v++) {
         const lamna_node *node = lamna_node_of(g, v);
-        if (node->op == LAMNA_OP_WEIGHT) ok = add(set, node->name, node->type.shape, err);
+        if (node->op == LAMNA_OP_WEIGHT)
+            ok = add(part->tensors, node->name, stored_shape(node, part->config), err);
     }
     lamna_graph_free(g);
     return ok;
@@ -56,13 +77,14 @@ static bool reseed(lamna_model *model, uint64_t seed, lamna_checkpoint *out, lam
     *out = *model->checkpoint;
     for (size_t i = 0; i < LAMNA_PART_COUNT; i++) out->parts[i].tensors = NULL;
     for (size_t i = 0; i < LAMNA_COUNT(networks) && networks[i]->job; i++) {
-        lamna_tensors **set = &out->parts[networks[i]->part].tensors;
-        *set = new_set(networks[i]->recipe.name, seed, err);
-        if (!*set || !add_network(*set, networks[i], err)) return false;
+        lamna_component *part = &out->parts[networks[i]->part];
+        part->tensors = new_set(networks[i]->recipe.name, seed, err);
+        if (!part->tensors || !add_network(part, &networks[i]->recipe, err)) return false;
     }
-    for (const lamna_text_encoder *e = model->encoders; e < model->encoders + model->encoder_count;
-         e++)
-        if (!add(out->parts[e->part].tensors, LAMNA_CLIP_TOKEN_TABLE,
+    for (lamna_text_encoder *e = model->encoders; e < model->encoders + model->encoder_count; e++)
+        if (!add_network(&out->parts[e->part],
+                         &(lamna_recipe){.build = build_whole_encoder, .context = e}, err) ||
+            !add(out->parts[e->part].tensors, LAMNA_CLIP_TOKEN_TABLE,
                  LAMNA_SHAPE(e->config.vocabulary, e->config.width), err))
             return false;
     return true;
