@@ -309,6 +309,7 @@ def test_canny_equals_opencv(device):
             assert_same(run("canny", x, low=low, high=high), want)
 
 
+@pytest.mark.gpu
 def test_a_gpu_finds_the_cpus_edges(gpu):
     with session(gpu) as there, session("cpu") as here:
         for x, low, high in [*CANNY, (np.tile(scene(3), (1, 9, 13, 1)), 10, 250)]:
@@ -329,6 +330,7 @@ WHOLE_FRAMES = {
 }
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", WHOLE_FRAMES)
 def test_a_gpu_gives_the_cpus_bytes_on_whole_frames(gpu, name):
     kind, shape, more, settings = WHOLE_FRAMES[name]
@@ -338,6 +340,7 @@ def test_a_gpu_gives_the_cpus_bytes_on_whole_frames(gpu, name):
         assert_same(there(kind, noise(*shape), *more, **settings), want)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("number", [3, 5, 6])
 def test_a_gpu_is_within_one_level_of_pillow_on_whole_frames(gpu, number):
     x = noise(*FRAME)
