@@ -60,6 +60,8 @@ size_t lamna_dispatch_unload(lamna_dispatch *dispatch, const char *name);
 bool lamna_dispatch_stop(lamna_dispatch *dispatch, lamna_error *err);
 void lamna_dispatch_close(lamna_dispatch *dispatch);
 
+void *lamna_keeper_run(void *context); // keeper.c: runs that dispatch until it is stopping
+
 // clerk.c: answers one of the reports that cluster/errand.h lists.
 void lamna_clerk_answer(lamna_dispatch *dispatch, natsMsg *report);
 // With the lock held: the job's run has failed it, and it waits for another or ends.
