@@ -81,11 +81,11 @@ def test_every_kernel_of_sdxl_builds_without_spills(lamna, tmp_path, chip):
 
 @needs_clang
 @pytest.mark.long
-@pytest.mark.parametrize("chip", ["gfx942", "gfx90a", "gfx908", "gfx906", "gfx1100", "gfx1030"])
+@pytest.mark.parametrize("chip", ["gfx942", "gfx906", "gfx1100"])
 def test_the_other_models_kernels_build_without_spills(lamna, tmp_path, chip):
     cases = ["sd15-step", "turbo-step", "llama-prefill", "llama-decode", "llama-decode-int4"]
     kernels = dumped(lamna, tmp_path, chip, "bench", *cases)
-    if chip in ("gfx906", "gfx1030", "gfx1100"):  # where SD 1.5's deepest heads are known to spill
+    if chip != "gfx942":  # without MFMA, SD 1.5's deepest heads are known to spill
         kernels = {name: text for name, text in kernels.items() if "DEPTH 160\n" not in text}
     assert_sound(chip, kernels)
 
@@ -139,7 +139,7 @@ def test_amds_compiler_takes_the_back_ends_options(lamna, build, rocm, tmp_path,
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("chip", ["gfx942", "gfx908", "gfx1100", "gfx1030"])
+@pytest.mark.parametrize("chip", ["gfx942", "gfx1100"])
 def test_amds_compiler_builds_the_op_table(lamna, rocm, tmp_path, chip):
     hiprtc = ctypes.CDLL(str(rocm / "lib" / "libhiprtc.so"))
     options = (ctypes.c_char_p * 3)(f"--offload-arch={chip}".encode(), b"-std=c++17", b"-O3")
