@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include "base/file.h"
 #include "base/system.h"
 #include "cli/console.h"
 #include "studio/formats.h"
@@ -7,6 +8,7 @@
 #include "studio/order.h"
 #include "studio/output.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -55,11 +57,19 @@ static bool gather_settings(const lamna_arguments *arguments, lamna_settings *ou
 }
 
 // What can fail quickly comes first.
+// They are decoded only once the model is open, which may take a long download.
+static bool find_picture(const lamna_settings *settings, lamna_setting_id id, lamna_error *err) {
+    return !lamna_settings_has(settings, id) || lamna_file_exists(settings->values[id]) ||
+           lamna_fail_system(err, errno, "%s", settings->values[id]);
+}
+
 static bool prepare(job *j, lamna_error *err) {
     const char *place = lamna_argument(j->arguments, "--output");
     if (!gather_settings(j->arguments, &j->settings, err)) return false;
     show_notices(&j->settings);
     if (!lamna_library_resolve(&j->settings, lamna_argument(j->arguments, "--models"), err) ||
+        !find_picture(&j->settings, LAMNA_SET_INIT, err) ||
+        !find_picture(&j->settings, LAMNA_SET_MASK, err) ||
         !lamna_output_open(place ? place : LAMNA_DEFAULT_OUTPUT, &j->output, err))
         return false;
 

@@ -329,6 +329,11 @@ def test_an_unwritable_output_is_found_before_sampling(lamna, output):
     assert files() == ["taken"]
 
 
+def test_a_missing_picture_is_found_before_the_model_is_downloaded(lamna):
+    result = lamna("generate", "a fox", "--init", "absent.jpg", env={"HF_HUB_OFFLINE": 1}, status=1)
+    assert result.stderr.startswith("lamna: ") and "absent.jpg: no such file" in result.stderr
+
+
 def test_a_failed_write_keeps_the_old_file(lamna):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))

@@ -253,9 +253,11 @@ static bool exchange_with_retries(exchange *x, const char *url, lamna_error *err
             return refuse(x, err);
         } else {
             return lamna_fail(
-                err, LAMNA_UNAVAILABLE,
-                "cannot reach %s (%s); check the network, or set HF_ENDPOINT to a mirror",
-                x->client->endpoint, curl_easy_strerror(result));
+                err, LAMNA_UNAVAILABLE, "cannot reach %s (%s); %s", x->client->endpoint,
+                curl_easy_strerror(result),
+                result == CURLE_PEER_FAILED_VERIFICATION
+                    ? "behind a proxy with its own certificate, name that in SSL_CERT_FILE"
+                    : "check the network, or set HF_ENDPOINT to a mirror");
         }
     }
 }
