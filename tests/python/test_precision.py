@@ -139,6 +139,10 @@ class Trials:
             name = plant.__name__ if plant else "plain"
             pipeline = self.small("sdxl", plant).to(self.torch_device)
             self.start_networks(name, pipeline, (16, 16), ["fp16", "fp32"] if plant else [])
+        # Only large results are measured for their norms by the contractions that make them.
+        pipeline = self.small("sdxl", huge_means).to(self.torch_device)
+        size = (9, 12) if self.device == "cpu" else (64, 64)
+        self.start_networks("measured", pipeline, size, ["fp16"])
 
     def networks(self, name, precision):
         """Lamna's errors, and PyTorch's in fp16."""
@@ -181,7 +185,7 @@ def assert_within_twice(found, theirs):
     assert all(found[name] <= 2 * theirs[name] for name in found), (found, theirs)
 
 
-@pytest.mark.parametrize("name", [*FULL, *(plant.__name__ for plant in PLANTS)])
+@pytest.mark.parametrize("name", [*FULL, "measured", *(plant.__name__ for plant in PLANTS)])
 def test_fp16_errs_at_most_twice_as_much_as_pytorch(trials, name):
     assert_within_twice(*trials.networks(name, "fp16"))
 
