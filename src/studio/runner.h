@@ -30,7 +30,8 @@ bool lamna_runner_open(lamna_runner *runner, const lamna_runner_options *options
 void lamna_runner_close(lamna_runner *runner); // once every observer has heard its finish
 
 // Opens the device and the settings' model ahead of their first task. Where the settings have a
-// size, it also draws two steps at that size, so that the weights are loaded and the plans prepared.
+// size, it also draws two steps at that size, so that the weights are loaded and the plans
+// prepared.
 bool lamna_runner_warm(lamna_runner *runner, const lamna_settings *settings,
                        const lamna_callbacks *callbacks, lamna_error *err);
 
