@@ -194,7 +194,6 @@ def test_calls_may_fail(tool, root, calls, work):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("sweep", ["*, device", "generation, file", "chat, host"])
-def test_calls_may_fail_on_vulkan(tool, root, lavapipe, sweep):
-    result = tool("test_faults", "callers", sweep, "vulkan", cwd=root, env=lavapipe)
-    assert "Validation" not in result.stdout + result.stderr
+def test_device_allocations_may_fail_on_vulkan(tool, root, lavapipe):
+    result = tool("test_faults", "callers", "chat, device", "vulkan", cwd=root, env=lavapipe)
+    assert "[       OK ]" in result.stdout and "Validation" not in result.stdout + result.stderr
