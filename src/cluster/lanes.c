@@ -80,12 +80,6 @@ bool lamna_lanes_list(const lamna_link *link, lamna_lanes *out, lamna_error *err
     return ok;
 }
 
-const lamna_lane *lamna_lanes_find(const lamna_lanes *lanes, const char *name) {
-    for (size_t i = 0; i < lanes->list.count; i++)
-        if (strcmp(lanes->list.items[i].name.text, name) == 0) return &lanes->list.items[i];
-    return NULL;
-}
-
 void lamna_lanes_release(lamna_lanes *lanes) {
     for (size_t i = 0; i < lanes->list.count; i++) json_decref(lanes->list.items[i].needs);
     lamna_free(lanes->list.items);

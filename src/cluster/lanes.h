@@ -25,7 +25,6 @@ bool lamna_lanes_prepare(const lamna_link *link, lamna_error *err);
 
 // Release the lanes whether or not this succeeds.
 bool lamna_lanes_list(const lamna_link *link, lamna_lanes *out, lamna_error *err);
-const lamna_lane *lamna_lanes_find(const lamna_lanes *lanes, const char *name); // or NULL
 void lamna_lanes_release(lamna_lanes *lanes);
 
 lamna_hash_name lamna_lane_name(const char *server, const json_t *needs, double lease);

@@ -200,13 +200,13 @@ lamna_ticket *lamna_queue_take(lamna_queue *queue,
     return found;
 }
 
-static void requeue(lamna_ticket *ticket, bool may_be_taken) {
+// It stays taken.
+static void requeue(lamna_ticket *ticket) {
     lamna_lock_enter(&ticket->queue->lock);
     if (ticket->cancelled && !lamna_ticket_has_ended(ticket))
         end(ticket, &(lamna_error){LAMNA_CANCELLED, "the job was cancelled"});
     if (!lamna_ticket_has_ended(ticket)) {
         ticket->state = LAMNA_JOB_QUEUED;
-        ticket->is_taken = !may_be_taken;
         ticket->standing = (lamna_standing){0};
         lamna_queue_touch(ticket);
     }
@@ -214,20 +214,16 @@ static void requeue(lamna_ticket *ticket, bool may_be_taken) {
     lamna_ticket_release(ticket);
 }
 
-void lamna_queue_give_back(lamna_ticket *ticket) {
-    requeue(ticket, true);
-}
-
 void lamna_queue_pause(lamna_ticket *ticket) {
     ticket->references++;
-    requeue(ticket, false);
+    requeue(ticket);
 }
 
 void lamna_queue_finish(lamna_ticket *ticket, const lamna_error *outcome) {
     lamna_queue *queue = ticket->queue;
     const bool is_lost = outcome->code == LAMNA_DEVICE_LOST;
     if (is_lost && ticket->is_listed && ticket->saves) {
-        requeue(ticket, false);
+        requeue(ticket);
         return;
     }
     if (!is_lost) strike_out(queue, ticket);

@@ -118,9 +118,8 @@ void lamna_queue_set_fault(lamna_queue *queue, const lamna_error *fault);
 lamna_ticket *lamna_queue_take(lamna_queue *queue,
                                bool (*wants)(void *context, const lamna_ticket *ticket),
                                void *context);
-// Each gives up that reference: the first lets another take the job, and the second ends it. A
-// job whose device was lost stays in the journal, and is not taken again by this process.
-void lamna_queue_give_back(lamna_ticket *ticket);
+// Gives up that reference, and ends the job. One whose device was lost stays in the journal, and is
+// not taken again by this process.
 void lamna_queue_finish(lamna_ticket *ticket, const lamna_error *outcome);
 
 // Shows a running job as queued again, for a taker who keeps it and will begin it anew.
