@@ -22,6 +22,11 @@ void lamna_append(lamna_buffer *buffer, const void *data, size_t size) {
     if (end && size) memcpy(end, data, size);
 }
 
+int lamna_append_piece(const char *data, size_t size, void *buffer) {
+    lamna_append(buffer, data, size);
+    return 0;
+}
+
 void lamna_print(lamna_buffer *buffer, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

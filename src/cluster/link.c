@@ -177,15 +177,10 @@ void lamna_letter_release(lamna_letter *message) {
     *message = (lamna_letter){0};
 }
 
-static int append(const char *text, size_t size, void *buffer) {
-    lamna_append(buffer, text, size);
-    return 0;
-}
-
 bool lamna_letter_write(json_t *head, const void *data, size_t size, lamna_buffer *out,
                         lamna_error *err) {
     if (json_object_set_new(head, "version", json_integer(LAMNA_CLUSTER_VERSION)) != 0 ||
-        json_dump_callback(head, append, out, JSON_COMPACT) != 0)
+        json_dump_callback(head, lamna_append_piece, out, JSON_COMPACT) != 0)
         out->failed = true;
     lamna_append(out, "\n", 1);
     if (size > 0) lamna_append(out, data, size);

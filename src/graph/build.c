@@ -91,9 +91,7 @@ lamna_value lamna_scalar(lamna_graph *g, double value) {
 // Views.
 
 lamna_value lamna_view(lamna_graph *g, lamna_value x, const lamna_layout *layout) {
-    int64_t last = layout->offset;
-    for (int i = 0; i < layout->shape.rank; i++)
-        last += layout->strides[i] * (layout->shape.dims[i] - 1);
+    const int64_t last = layout->offset + lamna_layout_reach(layout);
     if (!require(g, x && layout->offset >= 0 && last < lamna_shape_count(lamna_shape_of(g, x)),
                  "a view must stay within its source", x, 0))
         return 0;

@@ -34,6 +34,13 @@ lamna_layout lamna_layout_dense(lamna_shape shape) {
     return layout;
 }
 
+int64_t lamna_layout_reach(const lamna_layout *layout) {
+    int64_t reach = 0;
+    for (int i = 0; i < layout->shape.rank; i++)
+        reach += layout->strides[i] * (layout->shape.dims[i] - 1);
+    return reach;
+}
+
 bool lamna_layout_is_dense(const lamna_layout *layout) {
     lamna_layout dense = lamna_layout_dense(layout->shape);
     for (int i = 0; i < layout->shape.rank; i++)

@@ -43,6 +43,7 @@ typedef struct {
 } lamna_layout;
 
 lamna_layout lamna_layout_dense(lamna_shape shape);
+int64_t lamna_layout_reach(const lamna_layout *layout); // from its first element to its last
 bool lamna_layout_is_dense(const lamna_layout *layout); // row-major without gaps, at any offset
 
 typedef struct {

@@ -63,9 +63,7 @@ void lamna_source_wgmma(lamna_kernel *kernel, const char *name, int64_t width,
 }
 
 static int64_t reach(const lamna_operand *operand) {
-    int64_t last = 0;
-    for (int i = 0; i < operand->layout.shape.rank; i++)
-        last += operand->layout.strides[i] * (operand->layout.shape.dims[i] - 1);
+    const int64_t last = lamna_layout_reach(&operand->layout);
     return (last + 1) * (int64_t)lamna_dtype_size(operand->dtype);
 }
 

@@ -44,8 +44,7 @@ bool lamna_engine_drain(lamna_engine *engine,
         ok = ok && visit(context, (lamna_prepared *)item, err);
         destroy(engine, (lamna_prepared *)item);
     }
-    lamna_arena_free(engine, &engine->arena);
-    engine->arena_era++;
+    lamna_engine_drop_arena(engine);
     return ok;
 }
 
@@ -79,8 +78,7 @@ void lamna_engine_trim(lamna_engine *engine) {
     (void)lamna_engine_wait(engine, 0, NULL);
     lamna_flights_land(engine);
     while (lamna_engine_evict(engine)) continue;
-    lamna_arena_free(engine, &engine->arena);
-    engine->arena_era++;
+    lamna_engine_drop_arena(engine);
     lamna_engine_leave(engine);
 }
 

@@ -8,10 +8,14 @@ enum {
     TRIES = 3,       // at a turn, while other programs take the memory that was free
 };
 
-static bool grow_arena(lamna_engine *engine, size_t bytes, lamna_error *err) {
-    if (bytes <= engine->arena.bytes) return true;
+void lamna_engine_drop_arena(lamna_engine *engine) {
     lamna_arena_free(engine, &engine->arena);
     engine->arena_era++;
+}
+
+static bool grow_arena(lamna_engine *engine, size_t bytes, lamna_error *err) {
+    if (bytes <= engine->arena.bytes) return true;
+    lamna_engine_drop_arena(engine);
     return lamna_arena_alloc(engine, bytes, &engine->arena, err);
 }
 
@@ -63,8 +67,7 @@ static bool vacate(lamna_engine *engine, lamna_error *err) {
     if (!lamna_engine_wait(engine, 0, err)) return false;
     lamna_engine_end_stream(engine);
     lamna_stores_empty(engine);
-    lamna_arena_free(engine, &engine->arena);
-    engine->arena_era++;
+    lamna_engine_drop_arena(engine);
     engine->turn = (lamna_hash){0};
     return true;
 }

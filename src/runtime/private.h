@@ -91,6 +91,7 @@ void lamna_engine_sweep(lamna_engine *engine); // destroys the plans that the ca
 // Destroys the least recently used idle plan. Returns false if there is none.
 bool lamna_engine_evict(lamna_engine *engine);
 void lamna_engine_end_stream(lamna_engine *engine);
+void lamna_engine_drop_arena(lamna_engine *engine); // every plan must then be recorded again
 
 // Lets go of the arena and of every idle plan, which it shows to `visit` first.
 bool lamna_engine_drain(lamna_engine *engine,

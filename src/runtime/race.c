@@ -50,9 +50,7 @@ static void fill_with(void *context, void *to, size_t offset, size_t bytes) {
 
 // Elements from the region's start to past the operand's last, in whole vectors.
 static int64_t reach_of(const lamna_operand *operand) {
-    int64_t last = operand->layout.offset;
-    for (int i = 0; i < operand->layout.shape.rank; i++)
-        last += operand->layout.strides[i] * (operand->layout.shape.dims[i] - 1);
+    const int64_t last = operand->layout.offset + lamna_layout_reach(&operand->layout);
     return (last / LAMNA_ALIGNMENT + 1) * LAMNA_ALIGNMENT;
 }
 

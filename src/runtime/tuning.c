@@ -67,11 +67,6 @@ bool lamna_tuning_apply(const lamna_device *device, lamna_plan *plan, lamna_erro
     return ok;
 }
 
-static int append(const char *text, size_t size, void *buffer) {
-    lamna_append(buffer, text, size);
-    return 0;
-}
-
 bool lamna_tuning_store(const lamna_device *device, const char *dispatch, const char *schedule,
                         lamna_error *err) {
     char *path = path_of(device, true, err);
@@ -84,7 +79,7 @@ bool lamna_tuning_store(const lamna_device *device, const char *dispatch, const 
 
     lamna_buffer text = {0};
     if (!file || (schedule && json_object_set_new(schedules, dispatch, json_string(schedule))) ||
-        json_dump_callback(file, append, &text, JSON_INDENT(2) | JSON_SORT_KEYS))
+        json_dump_callback(file, lamna_append_piece, &text, JSON_INDENT(2) | JSON_SORT_KEYS))
         text.failed = true;
     const bool ok = lamna_buffer_check(&text, err) &&
                     lamna_file_write(path, text.data, text.size, LAMNA_REPLACE, err);

@@ -19,10 +19,6 @@ static bool read_common(lamna_call *call, const json_t *picture, lamna_error *er
            lamna_web_ui_controls(call, &(lamna_treatment){0}, err);
 }
 
-static const json_t *first_picture(const lamna_call *call) {
-    return json_array_get(json_object_get(call->json, "init_images"), 0);
-}
-
 static bool read_inpaint(lamna_call *call, lamna_error *err) {
     static const lamna_field fields[] = {{"full_res_padding", LAMNA_SET_MASK_PADDING, "32"}};
     lamna_settings *settings = &call->ticket->task.settings;
@@ -31,7 +27,7 @@ static bool read_inpaint(lamna_call *call, lamna_error *err) {
     settings->values[LAMNA_SET_AREA] =
         json_is_true(full) || json_number_value(full) != 0 ? "masked" : "resized";
     if (!is_given(call, "mask")) return lamna_fail(err, LAMNA_INVALID, "give a \"mask\"");
-    return read_common(call, picture ? picture : first_picture(call), err) &&
+    return read_common(call, picture ? picture : lamna_web_ui_source(call), err) &&
            lamna_web_ui_fields(call->json, fields, LAMNA_COUNT(fields), settings, err) &&
            lamna_web_ui_picture(call, json_object_get(call->json, "mask"), (lamna_treatment){0},
                                 LAMNA_SET_MASK, err);
@@ -71,7 +67,7 @@ static bool read_outpaint(lamna_call *call, lamna_error *err) {
     static const lamna_unsupported unsupported[] = {{"noise_q", "1"}, {"color_variation", "0.05"}};
     lamna_settings *settings = &call->ticket->task.settings;
     if (!lamna_json_refuse(call->json, unsupported, LAMNA_COUNT(unsupported), err) ||
-        !read_common(call, first_picture(call), err))
+        !read_common(call, lamna_web_ui_source(call), err))
         return false;
     forget_size(settings);
     return lamna_web_ui_fields(call->json, fields, LAMNA_COUNT(fields), settings, err) &&
@@ -106,7 +102,7 @@ static bool choose_upscaler(lamna_server *server, lamna_settings *settings, lamn
 static bool read_upscaler(lamna_call *call, lamna_error *err) {
     static const lamna_field fields[] = {{"noise_level", LAMNA_SET_NOISE_LEVEL, "20"}};
     lamna_settings *settings = &call->ticket->task.settings;
-    if (!read_common(call, first_picture(call), err)) return false;
+    if (!read_common(call, lamna_web_ui_source(call), err)) return false;
     forget_size(settings);
     return lamna_web_ui_fields(call->json, fields, LAMNA_COUNT(fields), settings, err) &&
            choose_upscaler(call->server, settings, err);

@@ -53,15 +53,11 @@ static bool add_control(lamna_call *call, const lamna_control *c, const json_t *
     return ok;
 }
 
-static const json_t *first_picture(const lamna_call *call) {
-    return json_array_get(json_object_get(call->json, "init_images"), 0);
-}
-
 static const json_t *picture_of(const lamna_call *call, const json_t *unit) {
     const json_t *image = json_object_get(unit, "image");
     if (json_is_object(image)) image = json_object_get(image, "image");
     if (json_string_length(image) == 0) image = json_object_get(unit, "input_image");
-    return json_string_length(image) > 0 ? image : first_picture(call);
+    return json_string_length(image) > 0 ? image : lamna_web_ui_source(call);
 }
 
 static bool note_resolution(const json_t *unit, lamna_settings *settings, lamna_error *err) {
@@ -94,7 +90,7 @@ static bool read_unit(lamna_call *call, json_t *unit, const lamna_treatment *sou
     if (!lamna_web_ui_choice(unit, "module", modules, &module, err)) return false;
     if (!model || !*model || strcasecmp(model, "None") == 0)
         return (json_is_object(unit) && module == NONE &&
-                picture_of(call, unit) == first_picture(call)) ||
+                picture_of(call, unit) == lamna_web_ui_source(call)) ||
                lamna_fail(err, LAMNA_INVALID, "it needs a \"model\" from /controlnet/model_list");
     if (!picture_of(call, unit)) return lamna_fail(err, LAMNA_INVALID, "it needs an \"image\"");
 
@@ -131,7 +127,8 @@ static bool read_stencil(lamna_call *call, const char *name, lamna_treatment tre
     c.model = lamna_catalogue_path(catalogue, name, NULL);
     if (!c.model) c.model = lamna_catalogue_search(catalogue, name);
     if (!c.model) c.model = name;
-    const bool ok = add_control(call, &c, drawn ? drawn : first_picture(call), treatment, err);
+    const bool ok =
+        add_control(call, &c, drawn ? drawn : lamna_web_ui_source(call), treatment, err);
     json_decref(catalogue);
     return ok;
 }

@@ -27,6 +27,11 @@ bool lamna_web_ui_picture(lamna_call *call, const json_t *value, lamna_treatment
                           lamna_setting_id id, lamna_error *err);
 lamna_treatment lamna_web_ui_frame(const lamna_settings *settings, lamna_fitting fitting);
 
+// The picture to start from, in base64; or NULL.
+static inline const json_t *lamna_web_ui_source(const lamna_call *call) {
+    return json_array_get(json_object_get(call->json, "init_images"), 0);
+}
+
 // From the call's JSON into its ticket.
 typedef bool lamna_web_ui_reader(lamna_call *call, lamna_error *err);
 lamna_web_ui_reader lamna_web_ui_common, lamna_web_ui_txt2img, lamna_web_ui_img2img;

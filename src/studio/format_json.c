@@ -248,14 +248,9 @@ bool lamna_settings_read_json(lamna_settings *settings, const char *text, lamna_
     return ok;
 }
 
-static int collect(const char *data, size_t size, void *out) {
-    lamna_append(out, data, size);
-    return 0;
-}
-
 void lamna_write_json_string(lamna_buffer *out, const char *text, size_t size) {
     json_t *string = json_stringn(text, size);
-    out->failed |= json_dump_callback(string, collect, out, JSON_ENCODE_ANY) != 0;
+    out->failed |= json_dump_callback(string, lamna_append_piece, out, JSON_ENCODE_ANY) != 0;
     json_decref(string);
 }
 

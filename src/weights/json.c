@@ -71,13 +71,8 @@ bool lamna_json_read_in(const char *folder, const char *name, json_t **out, lamn
     return !present || *out;
 }
 
-static int append_text(const char *text, size_t size, void *out) {
-    lamna_append(out, text, size);
-    return 0;
-}
-
 void lamna_json_print(lamna_buffer *out, const json_t *value, size_t flags) {
-    if (json_dump_callback(value, append_text, out, flags) != 0) out->failed = true;
+    if (json_dump_callback(value, lamna_append_piece, out, flags) != 0) out->failed = true;
 }
 
 void lamna_json_print_short(lamna_buffer *out, const json_t *object, size_t flags) {
