@@ -1,4 +1,5 @@
 // The public API's promises that are not about what the picture shows.
+#include "support/sample.h"
 #include "support/test.h"
 
 #include "base/thread.h"
@@ -8,23 +9,6 @@
 
 enum { SIDE = 16, BYTES = SIDE * SIDE * 3 };
 
-static lamna_session *session;
-static lamna_model *model;
-
-static int open_sample(void **state) {
-    (void)state;
-    const lamna_session_options options = {sizeof options, "ref"};
-    return !(lamna_session_open(&options, &session, NULL) &&
-             lamna_model_open(session, "sample", NULL, &model, NULL));
-}
-
-static int close_sample(void **state) {
-    (void)state;
-    lamna_model_close(model);
-    lamna_session_close(session);
-    return 0;
-}
-
 static lamna_request small_request(void) {
     return (lamna_request){sizeof(lamna_request), "a fox", .width = SIDE, .height = SIDE,
                            .steps = 2};
@@ -32,16 +16,16 @@ static lamna_request small_request(void) {
 
 static bool draw(const lamna_request *request, uint8_t pixels[BYTES], lamna_error *err) {
     lamna_result *result = NULL;
-    bool ok = lamna_generate(model, request, NULL, &result, err);
+    bool ok = lamna_generate(sample, request, NULL, &result, err);
     if (ok) memcpy(pixels, lamna_result_picture(result, 0)->pixels, BYTES);
     lamna_result_free(result);
     return ok;
 }
 
 TEST(the_sample_describes_itself) {
-    const lamna_model_info *info = lamna_model_describe(model);
+    const lamna_model_info *info = lamna_model_describe(sample);
     lamna_request request = {sizeof request};
-    lamna_model_defaults(model, &request);
+    lamna_model_defaults(sample, &request);
     assert_string_equal(info->title, "sample");
     assert_int_equal(info->size_unit, 8);
     assert_true(info->subject_count > 100);
@@ -62,7 +46,7 @@ TEST(a_turbo_model_gets_few_steps_and_no_guidance) {
         lamna_error err;
         lamna_model *other = NULL;
         lamna_request request = {sizeof request};
-        assert_ok(lamna_model_open(session, cases[i].name, NULL, &other, &err), &err);
+        assert_ok(lamna_model_open(sample_session, cases[i].name, NULL, &other, &err), &err);
         lamna_model_defaults(other, &request);
         assert_string_equal(lamna_model_describe(other)->family, cases[i].family);
         assert_int_equal(request.height, cases[i].side);
@@ -101,7 +85,7 @@ TEST(a_job_stops_wherever_it_is_asked_to_and_harms_no_other) {
 
     for (int at = 1;; at++) {
         w = (watcher){.stop_at = at};
-        if (lamna_generate(model, &request, &callbacks, &result, &err)) break;
+        if (lamna_generate(sample, &request, &callbacks, &result, &err)) break;
         assert_int_equal(err.code, LAMNA_CANCELLED);
         assert_int_equal(w.reports, at);
         assert_null(result);
@@ -127,7 +111,7 @@ TEST(structs_of_older_and_newer_callers_are_understood) {
     older.prediction = "beyond the older struct's end";
     assert_ok(draw(&newer.request, pixels[0], &err) && draw(&older, pixels[1], &err), &err);
     assert_memory_equal(pixels[0], pixels[1], BYTES);
-    lamna_model_defaults(model, &older);
+    lamna_model_defaults(sample, &older);
     assert_non_null(older.prediction);
 
     newer.later = 1;
@@ -159,20 +143,20 @@ static void a_hint_can_be_looked_at(void **state) {
                              .hint = LAMNA_HINT_SCRIBBLE};
     lamna_bitmap *hint;
     lamna_error err;
-    assert_true(lamna_control_hint(session, &control, 0, 5, &hint, &err));
+    assert_true(lamna_control_hint(sample_session, &control, 0, 5, &hint, &err));
     assert_true(hint->width == SIDE && hint->height == 5 && hint->channels == 3);
     for (int i = 0; i < SIDE * 5 * 3; i++)
         assert_int_equal(hint->pixels[i], i / 3 % SIDE < 4 ? 255 : 0);
     lamna_image_free(hint);
 
     control.hint = LAMNA_HINT_CANNY;
-    assert_true(lamna_control_hint(session, &control, 0, 0, &hint, &err));
+    assert_true(lamna_control_hint(sample_session, &control, 0, 0, &hint, &err));
     for (int i = 0; i < BYTES; i++) assert_int_equal(hint->pixels[i], i / 3 % SIDE == 3 ? 255 : 0);
     lamna_image_free(hint);
 
-    assert_false(lamna_control_hint(session, &control, -1, 0, &hint, &err));
+    assert_false(lamna_control_hint(sample_session, &control, -1, 0, &hint, &err));
     control.low = 1;
-    assert_false(lamna_control_hint(session, &control, 0, 0, &hint, &err));
+    assert_false(lamna_control_hint(sample_session, &control, 0, 0, &hint, &err));
     assert_non_null(strstr(err.message, "threshold"));
 }
 

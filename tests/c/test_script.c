@@ -1,27 +1,11 @@
 // A script stops when it is asked to, whatever it is doing and whatever it catches.
+#include "support/sample.h"
 #include "support/test.h"
 
 #include "base/file.h"
 
 #include <lamna/lamna.h>
 #include <string.h>
-
-static lamna_session *session;
-static lamna_model *model;
-
-static int open_sample(void **state) {
-    (void)state;
-    const lamna_session_options options = {sizeof options, "ref"};
-    return !(lamna_session_open(&options, &session, NULL) &&
-             lamna_model_open(session, "sample", NULL, &model, NULL));
-}
-
-static int close_sample(void **state) {
-    (void)state;
-    lamna_model_close(model);
-    lamna_session_close(session);
-    return 0;
-}
 
 static bool has_run_out(void *patience) {
     return --*(int *)patience < 0;
@@ -36,7 +20,7 @@ static bool run(const char *source, int patience, lamna_error *err) {
     assert_ok(lamna_file_write(request.script, source, strlen(source), LAMNA_DISPOSABLE, &own),
               &own);
     lamna_result *result;
-    const bool ok = lamna_generate(model, &request, &callbacks, &result, err);
+    const bool ok = lamna_generate(sample, &request, &callbacks, &result, err);
     assert_true(ok == (result != NULL));
     lamna_result_free(result);
     return ok;

@@ -183,17 +183,22 @@ def smollm2(lamna):
     pytest.skip(f"SmolLM2 cannot be downloaded: {pulled.stderr}")
 
 
+def from_conda(name, variable, package, file, timeout=600):
+    """The prefix that the variable names, or the package's in the cache. Skips without the file."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    prefix = Path(os.environ.get(variable) or caches / "lamna-ci" / name.lower())
+    if not prefix.exists() and shutil.which("micromamba"):
+        create = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package]
+        subprocess.run(create, capture_output=True, timeout=timeout)
+    if not (prefix / file).exists():
+        pytest.skip(f"{name} is absent; install micromamba, or set {variable} to its prefix")
+    return prefix
+
+
 @pytest.fixture(scope="session")
 def llama_cpp():
     """The prefix that holds llama.cpp: $LAMNA_LLAMA_CPP, or conda-forge's build in the cache."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    prefix = Path(os.environ.get("LAMNA_LLAMA_CPP") or caches / "lamna-ci" / "llama.cpp")
-    if not prefix.exists() and shutil.which("micromamba"):
-        create = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
-        subprocess.run([*create, "llama.cpp=*=cpu*"], capture_output=True, timeout=600)
-    if not (prefix / "bin" / "llama-quantize").exists():
-        pytest.skip("llama.cpp is absent; install micromamba, or set LAMNA_LLAMA_CPP to its prefix")
-    return prefix
+    return from_conda("llama.cpp", "LAMNA_LLAMA_CPP", "llama.cpp=*=cpu*", "bin/llama-quantize")
 
 
 @pytest.fixture(params=[6, pytest.param(None, marks=pytest.mark.long)], ids=["some", "all"])

@@ -6,9 +6,10 @@ import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+
+from conftest import from_conda
 
 pytestmark = pytest.mark.slow
 needs_clang = pytest.mark.skipif(not shutil.which("clang-19"), reason="clang-19 is not installed")
@@ -106,14 +107,7 @@ def test_a_spill_is_noticed():
 @pytest.fixture(scope="module")
 def rocm():
     """The prefix that holds AMD's libraries: $LAMNA_ROCM, or conda-forge's build in the cache."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    prefix = Path(os.environ.get("LAMNA_ROCM") or caches / "lamna-ci" / "rocm")
-    if not prefix.exists() and shutil.which("micromamba"):
-        create = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
-        subprocess.run([*create, "hip-runtime-amd=6.3"], capture_output=True, timeout=900)
-    if not (prefix / "lib" / "libhiprtc.so").exists():
-        pytest.skip("ROCm is absent; install micromamba, or set LAMNA_ROCM to its prefix")
-    return prefix
+    return from_conda("ROCm", "LAMNA_ROCM", "hip-runtime-amd=6.3", "lib/libhiprtc.so", timeout=900)
 
 
 @pytest.mark.long
