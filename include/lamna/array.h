@@ -25,16 +25,29 @@ typedef struct {
     int64_t dims[6];
 } lamna_array_type;
 
+// A VkDeviceMemory of the caller's, on the session's card. It is not a dedicated allocation.
+typedef struct {
+    size_t size;
+    int descriptor;          // an opaque one from vkGetMemoryFdKHR(), which stays the caller's
+    uint32_t memory_type;    // the allocation's memoryTypeIndex
+    uint64_t bytes;          // and its allocationSize
+    uint64_t offset;         // of the array within it: a multiple of 16
+    uint8_t device_uuid[16]; // the card's, from VkPhysicalDeviceIDProperties
+} lamna_exported_memory;
+
 typedef struct lamna_array lamna_array;
 
 // `data` fills it; with NULL, its contents are undefined.
 bool lamna_array_create(lamna_session *session, lamna_array_type type, const void *data,
                         lamna_array **out, lamna_error *err);
-// Uses the caller's memory, without a copy: a pointer on a CPU, or a CUdeviceptr of the device's
-// primary context. It is aligned to 16 bytes, and stays valid until the work that uses it has
-// ended.
+// Uses the caller's memory, without a copy: a pointer on a CPU, an address of hipMalloc(), or a
+// CUdeviceptr of the device's primary context. It is aligned to 16 bytes, and stays valid until the
+// work that uses it has ended.
 bool lamna_array_wrap(lamna_session *session, lamna_array_type type, uint64_t address,
                       lamna_array **out, lamna_error *err);
+// The same for a Vulkan session, whose VkDevice is its own. The array keeps the memory alive.
+bool lamna_array_import(lamna_session *session, lamna_array_type type,
+                        const lamna_exported_memory *memory, lamna_array **out, lamna_error *err);
 // Before its session is closed. Freeing Lamna's own memory waits for the work that is queued.
 void lamna_array_free(lamna_array *array);
 

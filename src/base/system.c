@@ -3,6 +3,8 @@
 #include "base/memory.h"
 
 #include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -121,6 +123,18 @@ const char *lamna_gpu_maker(void) {
         if (access(makers[i].file, F_OK) == 0 || has_display_controller(makers[i].vendor))
             return makers[i].name;
     return NULL;
+}
+
+int lamna_descriptor_copy(int descriptor, lamna_error *err) {
+    const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        lamna_error_set(err, errno == EBADF ? LAMNA_INVALID : LAMNA_IO, "file descriptor %d: %s",
+                        descriptor, strerror(errno));
+    return copy;
+}
+
+void lamna_descriptor_close(int descriptor) {
+    (void)close(descriptor);
 }
 
 void *lamna_library_open(const char *name, lamna_error *err) {

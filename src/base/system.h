@@ -36,6 +36,10 @@ size_t lamna_memory_available(void);
 // Who made the machine's GPU, whether or not it has a driver: "NVIDIA", "AMD", "Intel" or NULL.
 const char *lamna_gpu_maker(void);
 
+// Another descriptor for the same thing, which children do not inherit; or -1.
+int lamna_descriptor_copy(int descriptor, lamna_error *err);
+void lamna_descriptor_close(int descriptor);
+
 // Libraries stay loaded for good: GPU drivers do not survive being unloaded.
 void *lamna_library_open(const char *name, lamna_error *err);
 // Stores the function's address in the function pointer that stands at `slot`.

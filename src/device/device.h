@@ -8,6 +8,8 @@
 #include "compile/plan.h"
 #include "target/cards.h"
 
+#include <lamna/array.h>
+
 typedef uint64_t lamna_address; // of a byte on the device
 
 typedef struct lamna_backend lamna_backend;
@@ -94,6 +96,10 @@ struct lamna_backend {
 
     // For a GPU: writes the kernels that `prepare` would, with no device.
     bool (*dump)(const lamna_target *, const lamna_dispatch *, const char *dump, lamna_error *);
+
+    // Optional: the address of `bytes` at the memory's offset, until `free` is given it.
+    bool (*import)(lamna_device *, const lamna_exported_memory *, size_t bytes, lamna_address *out,
+                   lamna_error *);
 
     // Optional: runs the whole program at the addresses that the bound array holds by now.
     bool (*run_afresh)(lamna_exec *, lamna_error *);

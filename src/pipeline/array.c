@@ -64,8 +64,10 @@ bool lamna_array_create(lamna_session *session, lamna_array_type type, const voi
     lamna_array *array = *out = new_array(session, type, err);
     if (!array) return false;
     const size_t bytes = lamna_array_bytes(array);
-    array->owns = lamna_engine_alloc(session->engine, bytes, &array->address, err);
-    if (array->owns && (!data || lamna_array_write(array, data, bytes, err))) return true;
+    if (lamna_engine_alloc(session->engine, bytes, &array->address, err)) {
+        array->memory = LAMNA_ARRAY_OWN;
+        if (!data || lamna_array_write(array, data, bytes, err)) return true;
+    }
     lamna_array_free(array);
     *out = NULL;
     return false;
@@ -83,9 +85,35 @@ bool lamna_array_wrap(lamna_session *session, lamna_array_type type, uint64_t ad
     return *out != NULL;
 }
 
+static bool import(lamna_array *array, const lamna_exported_memory *memory, lamna_error *err) {
+    const size_t bytes = lamna_array_bytes(array);
+    if (memory->offset % WRAPPED_ALIGNMENT)
+        return lamna_fail(err, LAMNA_INVALID, "the offset %" PRIu64 " is not a multiple of %d",
+                          memory->offset, WRAPPED_ALIGNMENT);
+    if (memory->offset > memory->bytes || bytes > memory->bytes - memory->offset)
+        return lamna_fail(err, LAMNA_INVALID,
+                          "%zu bytes from %" PRIu64 " on do not fit in an allocation of %" PRIu64,
+                          bytes, memory->offset, memory->bytes);
+    array->memory = LAMNA_ARRAY_IMPORTED;
+    return lamna_engine_import(array->session->engine, memory, bytes, &array->address, err);
+}
+
+bool lamna_array_import(lamna_session *session, lamna_array_type type,
+                        const lamna_exported_memory *given, lamna_array **out, lamna_error *err) {
+    lamna_exported_memory memory;
+    *out = lamna_struct_read(&memory, sizeof memory, given, err) ? new_array(session, type, err)
+                                                                 : NULL;
+    if (*out && import(*out, &memory, err)) return true;
+    lamna_free(*out);
+    *out = NULL;
+    return false;
+}
+
 void lamna_array_free(lamna_array *array) {
-    if (array && array->owns)
+    if (array && array->memory == LAMNA_ARRAY_OWN)
         lamna_engine_free(array->session->engine, array->address, lamna_array_bytes(array));
+    if (array && array->memory == LAMNA_ARRAY_IMPORTED)
+        lamna_engine_forget(array->session->engine, array->address);
     lamna_free(array);
 }
 

@@ -9,7 +9,7 @@ struct lamna_array {
     lamna_session *session;
     lamna_type type;
     lamna_address address;
-    bool owns; // its memory
+    enum { LAMNA_ARRAY_WRAPPED, LAMNA_ARRAY_OWN, LAMNA_ARRAY_IMPORTED } memory;
 };
 
 // Where that index of its first axis begins.

@@ -154,3 +154,21 @@ void lamna_engine_free(lamna_engine *engine, lamna_address address, size_t bytes
     lamna_block_free(engine, &(lamna_block){address, bytes});
     lamna_engine_leave(engine);
 }
+
+bool lamna_engine_import(lamna_engine *engine, const lamna_exported_memory *memory, size_t bytes,
+                         lamna_address *out, lamna_error *err) {
+    if (!backend_of(engine)->import)
+        return lamna_fail(err, LAMNA_UNSUPPORTED,
+                          "only Vulkan imports memory; on %s, wrap an address",
+                          engine->device->uri);
+    lamna_engine_enter(engine);
+    bool ok = backend_of(engine)->import(engine->device, memory, bytes, out, err);
+    lamna_engine_leave(engine);
+    return ok;
+}
+
+void lamna_engine_forget(lamna_engine *engine, lamna_address address) {
+    lamna_engine_enter(engine);
+    backend_of(engine)->free(engine->device, address);
+    lamna_engine_leave(engine);
+}

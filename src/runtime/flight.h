@@ -21,3 +21,8 @@ void lamna_flight_drop(lamna_flight *flight);
 // Memory that outlives plans. Both enter the engine.
 bool lamna_engine_alloc(lamna_engine *engine, size_t bytes, lamna_address *out, lamna_error *err);
 void lamna_engine_free(lamna_engine *engine, lamna_address address, size_t bytes);
+
+// The same for the caller's memory, which counts against no limit.
+bool lamna_engine_import(lamna_engine *engine, const lamna_exported_memory *memory, size_t bytes,
+                         lamna_address *out, lamna_error *err);
+void lamna_engine_forget(lamna_engine *engine, lamna_address address);

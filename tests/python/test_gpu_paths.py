@@ -47,6 +47,13 @@ def test_embedding_on_lavapipe(tool, lavapipe):
     assert_silent(tool("test_embedding", "vulkan", env=lavapipe | {"LAMNA_REQUIRE_GPU": 1}))
 
 
+def test_imported_memory_on_lavapipe(tool, lavapipe):
+    result = tool("test_vulkan_import", env=lavapipe | {"LAMNA_REQUIRE_GPU": 1})
+    assert_silent(result)
+    if "SKIPPED" in result.stdout:
+        pytest.skip("this lavapipe is too old to export memory")
+
+
 @pytest.mark.parametrize("lanes", [4, 16])
 def test_other_subgroups_on_lavapipe(lamna, lavapipe, lanes):
     """Its shuffles fail past 16 lanes. The stand-in for HIP runs these templates on 32 and 64."""

@@ -223,6 +223,8 @@ static void describe(lamna_vulkan_card *card, const lamna_card *named, const rep
         (double)LAMNA_MAX(limited("work", (size_t)1e10 * (size_t)target->processors), 1);
     card->reports_budget = offers(r, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     card->reports_statistics = offers(r, VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
+    card->imports = offers(r, VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME);
+    memcpy(card->uuid, r->v11.deviceUUID, sizeof card->uuid);
     card->is_portability_subset = offers(r, "VK_KHR_portability_subset");
 }
 
@@ -316,13 +318,14 @@ bool lamna_vulkan_create_device(const lamna_vulkan_card *card, VkDevice *out, la
     if (card->reports_statistics)
         chain(&wants, &statistics, KIND(PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR));
 
-    const char *extensions[5];
+    const char *extensions[6];
     uint32_t count = 0;
     if (card->sets_subgroup) extensions[count++] = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
     if (matrix) extensions[count++] = matrix_extension;
     if (card->reports_budget) extensions[count++] = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
     if (card->reports_statistics)
         extensions[count++] = VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME;
+    if (card->imports) extensions[count++] = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME;
     if (card->is_portability_subset) extensions[count++] = "VK_KHR_portability_subset";
 
     const VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,

@@ -30,16 +30,11 @@ static VkResult start(lamna_vulkan *vk) {
     const VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                           .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                           .queueFamilyIndex = vk->card.queue_family};
-    const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                                           (2 + LAMNA_VULKAN_OPERANDS) * sizeof(lamna_address)};
-    const VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
-                                               .pushConstantRangeCount = 1,
-                                               .pPushConstantRanges = &arguments};
 
     lamna_vk.GetDeviceQueue(vk->device, vk->card.queue_family, 0, &vk->queue);
     VkResult result = lamna_vulkan_create_timeline(vk, &vk->timeline);
     if (!result) result = lamna_vk.CreateCommandPool(vk->device, &pool, NULL, &vk->pool);
-    if (!result) result = lamna_vk.CreatePipelineLayout(vk->device, &layout, NULL, &vk->layout);
+    if (!result) result = lamna_vulkan_create_layout(vk);
 
     const VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                              .commandPool = vk->pool, .commandBufferCount = 1};
@@ -92,6 +87,7 @@ const lamna_backend lamna_vulkan_backend = {
     .discard = lamna_vulkan_discard,
     .dump = lamna_vulkan_dump,
     .wait = wait_for_runs,
+    .import = lamna_vulkan_import,
     .run_afresh = lamna_vulkan_run_afresh,
     .mark = lamna_vulkan_mark,
     .has_passed = lamna_vulkan_has_passed,

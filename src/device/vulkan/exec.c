@@ -163,7 +163,20 @@ bool lamna_vulkan_bind(lamna_exec *base, const lamna_address *regions, lamna_err
     return true;
 }
 
+static bool take_loans(const exec *e, size_t first, size_t end, lamna_error *err) {
+    bool ok = true;
+    for (size_t i = first; ok && e->vk->loans.count && i < end; i++) {
+        const lamna_dispatch *dispatch = &e->base.program->dispatches[i];
+        ok = lamna_vulkan_take(e->vk, lamna_operand_address(&dispatch->result, e->regions), err);
+        for (size_t j = 0; ok && j < dispatch->operand_count; j++)
+            ok = lamna_vulkan_take(e->vk, lamna_operand_address(&dispatch->operands[j], e->regions),
+                                   err);
+    }
+    return ok;
+}
+
 static bool run_once(const exec *e, size_t first, size_t end, VkQueryPool clock, lamna_error *err) {
+    if (!take_loans(e, first, end, err)) return false;
     for (place at = {first}; at.dispatch < end;) {
         VkCommandBuffer commands;
         if (!lamna_vulkan_begin_once(e->vk, &commands, err)) return false;
@@ -172,15 +185,20 @@ static bool run_once(const exec *e, size_t first, size_t end, VkQueryPool clock,
         record_some(e, commands, &at, end, clock);
         if (!lamna_vulkan_submit_once(e->vk, err)) return false;
     }
-    return true;
+    return lamna_vulkan_give_back(e->vk, err);
+}
+
+static bool replay(const exec *e, lamna_error *err) {
+    bool ok = take_loans(e, 0, e->base.program->count, err);
+    for (size_t i = 0; ok && i < e->segments.count; i++)
+        ok = lamna_vulkan_submit(e->vk, e->segments.items[i], err);
+    return ok && lamna_vulkan_give_back(e->vk, err);
 }
 
 bool lamna_vulkan_run(lamna_exec *base, size_t first, size_t count, lamna_error *err) {
     const exec *e = (exec *)base;
     const bool replays = e->segments.count && count == base->program->count;
-    bool ok = replays || run_once(e, first, first + count, VK_NULL_HANDLE, err);
-    for (size_t i = 0; ok && replays && i < e->segments.count; i++)
-        ok = lamna_vulkan_submit(e->vk, e->segments.items[i], err);
+    bool ok = replays ? replay(e, err) : run_once(e, first, first + count, VK_NULL_HANDLE, err);
     e->vk->runs[1] = e->vk->runs[0];
     e->vk->runs[0] = e->vk->submitted;
     return ok;

@@ -6,6 +6,15 @@
 
 static const char building[] = "building a kernel";
 
+VkResult lamna_vulkan_create_layout(lamna_vulkan *vk) {
+    const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                           (2 + LAMNA_VULKAN_OPERANDS) * sizeof(lamna_address)};
+    const VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                               .pushConstantRangeCount = 1,
+                                               .pPushConstantRanges = &arguments};
+    return lamna_vk.CreatePipelineLayout(vk->device, &layout, NULL, &vk->layout);
+}
+
 static bool to_spirv(lamna_vulkan *vk, const lamna_buffer *source, const char *name, lamna_hash key,
                      lamna_buffer *spirv, lamna_error *err) {
     if (lamna_disk_cache_get(key, spirv)) return true;

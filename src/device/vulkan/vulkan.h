@@ -52,7 +52,8 @@ typedef struct {
     uint32_t most_buffers;              // that have memory at once
     double most_work;                   // of one submission, in operations
     bool sets_subgroup;                 // kernels ask for target.subgroup lanes, in full subgroups
-    bool reports_budget, reports_statistics, is_portability_subset;
+    bool reports_budget, reports_statistics, imports, is_portability_subset;
+    uint8_t uuid[VK_UUID_SIZE];
     const char *slowed_by; // what the card's driver or our compiler lacks; or NULL
 } lamna_vulkan_card;
 
@@ -75,6 +76,14 @@ typedef struct {
     size_t bytes;
     char *mapped; // where the host can see it
 } lamna_vulkan_buffer;
+
+// The part of an imported buffer that is an array.
+typedef struct {
+    VkBuffer buffer;
+    lamna_address address;
+    size_t offset, bytes;
+    bool is_taken; // by our queue, for now
+} lamna_vulkan_loan;
 
 enum {
     LAMNA_VULKAN_ONE_OFFS = 64,          // command buffers, taken in turn
@@ -111,6 +120,7 @@ typedef struct {
     lamna_vulkan_fetcher fetcher;
 
     LAMNA_LIST(lamna_vulkan_buffer) buffers;
+    LAMNA_LIST(lamna_vulkan_loan) loans;
     _Atomic size_t allocated, allocations; // bytes on the device; and buffers, the host's too
     lamna_address workspace;
     lamna_vulkan_buffer up, down;
@@ -147,18 +157,31 @@ bool lamna_vulkan_open_memory(lamna_vulkan *vk, lamna_error *err);
 void lamna_vulkan_close_memory(lamna_vulkan *vk);
 size_t lamna_vulkan_available(lamna_device *);
 bool lamna_vulkan_alloc(lamna_device *, size_t bytes, lamna_address *out, lamna_error *);
+bool lamna_vulkan_import(lamna_device *, const lamna_exported_memory *, size_t bytes,
+                         lamna_address *out, lamna_error *);
 void lamna_vulkan_free(lamna_device *, lamna_address);
+size_t lamna_vulkan_used(lamna_device *);
+void *lamna_vulkan_pin(lamna_device *, size_t bytes, void **memory);
+void lamna_vulkan_unpin(lamna_device *, void *pin);
+// The buffer that holds those bytes, or NULL.
+lamna_vulkan_buffer *lamna_vulkan_holder(const lamna_vulkan *vk, lamna_address address,
+                                         size_t bytes, lamna_error *err);
+
+// copy.c
 bool lamna_vulkan_write(lamna_device *, lamna_address to, const void *from, size_t bytes,
                         lamna_error *);
 bool lamna_vulkan_upload(lamna_device *, const lamna_upload *uploads, size_t count, lamna_error *);
 bool lamna_vulkan_read(lamna_device *, void *to, lamna_address from, size_t bytes, lamna_error *);
 bool lamna_vulkan_copy(lamna_device *, lamna_address to, lamna_address from, size_t bytes,
                        lamna_error *);
-size_t lamna_vulkan_used(lamna_device *);
-void *lamna_vulkan_pin(lamna_device *, size_t bytes, void **memory);
-void lamna_vulkan_unpin(lamna_device *, void *pin);
 bool lamna_vulkan_record_parcel(lamna_vulkan *vk, VkCommandBuffer commands,
                                 const lamna_parcel *parcel, lamna_error *err);
+
+// loans.c: imported memory is our queue's only while work uses it. Take each address before
+// submitting that work, and give all back after. Addresses of our own memory need nothing.
+bool lamna_vulkan_take(lamna_vulkan *vk, lamna_address address, lamna_error *err);
+bool lamna_vulkan_give_back(lamna_vulkan *vk, lamna_error *err);
+void lamna_vulkan_end_loan(lamna_vulkan *vk, VkBuffer buffer);
 
 // fetch.c
 bool lamna_vulkan_open_fetcher(lamna_vulkan *vk, lamna_error *err);
@@ -166,7 +189,9 @@ void lamna_vulkan_close_fetcher(lamna_vulkan *vk);
 bool lamna_vulkan_await_fetch(lamna_vulkan *vk, uint64_t fetch, lamna_error *err);
 bool lamna_vulkan_fetch(lamna_device *, const lamna_parcel *parcels, size_t count, lamna_error *);
 
-// pipeline.c: a printed kernel, compiled or found on disk. A `sliced` one can start at any block.
+// pipeline.c: the layout that all kernels share.
+VkResult lamna_vulkan_create_layout(lamna_vulkan *vk);
+// A printed kernel, compiled or found on disk. A `sliced` one can start at any block.
 // Any thread may call it.
 bool lamna_vulkan_pipeline(lamna_vulkan *vk, const lamna_kernel *kernel, bool sliced,
                            const char *dump, VkPipeline *out, lamna_error *err);
