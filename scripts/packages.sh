@@ -28,7 +28,8 @@ program_packages=(
 build_packages=("${tool_packages[@]}" "${engine_packages[@]}" "${program_packages[@]}")
 deb_packages=(dpkg-dev file)
 python_packages=(python3 python3-venv)
-long_packages=("${deb_packages[@]}" debootstrap gcc-aarch64-linux-gnu git mmdebstrap qemu-user)
+long_packages=("${deb_packages[@]}" debootstrap gcc-aarch64-linux-gnu git mesa-vulkan-drivers
+    mmdebstrap qemu-user)
 test_packages=(clang-19 fish groff-base zsh unzip)
 # Ubuntu has Chromium only as a snap, so there the tests of the page skip unless it is installed.
 if [[ -e /etc/dpkg/origins/debian && ! -e /etc/dpkg/origins/ubuntu ]]; then

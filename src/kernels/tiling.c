@@ -20,6 +20,12 @@ static void rank(ranking *r, const lamna_tiling *t) {
     r->items[at] = *t;
 }
 
+// How many such blocks a processor has the shared memory for.
+static int64_t blocks_by_room(const lamna_target *target, const lamna_tiling *t) {
+    const int64_t guess = (int64_t)LAMNA_MAX(target->shared_bytes, 96 << 10);
+    return (target->pool_kb ? target->pool_kb << 10 : guess) / 16 / t->room;
+}
+
 // Contractions.
 
 static const struct {
@@ -108,7 +114,7 @@ static double cycles_of(const problem *p, const lamna_tiling *t) {
     const int64_t blocks = lamna_ceil_div(size.rows, t->m) * lamna_ceil_div(size.outputs, t->n);
     const int64_t each = lamna_ceil_div(blocks * t->splits, processors);
 
-    const int64_t by_room = (int64_t)LAMNA_MAX(p->target->shared_bytes, 96 << 10) / 16 / t->room;
+    const int64_t by_room = blocks_by_room(p->target, t);
     const int64_t by_registers = 65536 / (threads_of(p, t) * registers_of(p, t));
     const int64_t together = LAMNA_MAX(LAMNA_MIN(by_room, by_registers), 1),
                   rounds = each / together;
@@ -169,6 +175,21 @@ static int64_t attention_room(lamna_fragments f, int64_t depth, int64_t teams, i
            LAMNA_MAX(tile * depth_pitch, padded * tile_pitch);
 }
 
+// A thread holds sums, scores, and the next keys and values. With more than 150 words of those,
+// AMD's compilers run out of its 256 registers.
+static bool would_spill(lamna_fragments f, int64_t depth, const lamna_tiling *t) {
+    const int64_t padded = lamna_ceil_div(depth, 16) * 16, threads = (int64_t)t->teams_m * f.team;
+    const int64_t keys = 4 * lamna_ceil_div(t->n * padded / f.per_unit, threads);
+    const int64_t values = f.per_unit * lamna_ceil_div(t->n / f.per_unit * padded / 2, threads);
+    return (padded + t->n) * f.m / f.team + keys + values > 150;
+}
+
+// With fewer threads than this, some of a GCN processor's four units have none, and each of RDNA's
+// has too few to hide its waits.
+static bool would_starve(const lamna_target *target, lamna_fragments f, const lamna_tiling *t) {
+    return target->pool_kb && blocks_by_room(target, t) * t->teams_m * f.team < 256;
+}
+
 static void rank_attentions(const lamna_dispatch *dispatch, const lamna_target *target,
                             ranking *r) {
     // The best first: more queries share each tile of keys.
@@ -186,7 +207,9 @@ static void rank_attentions(const lamna_dispatch *dispatch, const lamna_target *
         const int64_t blocks = lamna_ceil_div(q[1], t.m) * q[2] * q[0];
         const bool fills = t.teams_m <= 4 || blocks >= 4 * (int64_t)target->processors;
         t.room = attention_room(f, q[3], t.teams_m, t.n);
-        t.cost = (double)(fills ? i : i + LAMNA_COUNT(shapes));
+        const bool spills = target->registers < 255 && would_spill(f, q[3], &t);
+        const int faults = 4 * spills + 2 * would_starve(target, f, &t) + !fills;
+        t.cost = (double)(i + (size_t)faults * LAMNA_COUNT(shapes));
         (void)snprintf(t.name, sizeof t.name, "%s %dx%d", f.matrix ? "matrix" : "plain", t.m, t.n);
         bool known = false;
         for (size_t j = 0; j < r->count; j++) known |= strcmp(r->items[j].name, t.name) == 0;

@@ -14,9 +14,9 @@
 
 enum { TURING = 75 };
 
-// Of a vendor's families that fit a driver's report, the first is the likeliest. Where waves are
-// 64 wide, 64 KB is a whole processor's shared memory, and a block that took more than half would
-// run alone.
+// Of a vendor's families that fit a driver's report, the first is the likeliest. On AMD's chips,
+// 64 KB is a whole processor's shared memory. CDNA's matrix kernels keep to half, so that no block
+// runs alone.
 // clang-format off
 static const lamna_family families[] = {
     // name, chips, vendor, subgroup, registers, processors, shared KB twice, matrix
@@ -28,9 +28,9 @@ static const lamna_family families[] = {
     {"cdna3",     {"gfx94", "gfx95"},  LAMNA_VENDOR_AMD,      64, 255, 304, 64,  32, {16, 16, 16}},
     {"cdna2",     {"gfx90a"},          LAMNA_VENDOR_AMD,      64, 255, 104, 64,  32, {16, 16, 16}},
     {"cdna1",     {"gfx908"},          LAMNA_VENDOR_AMD,      64, 128, 120, 64,  32, {16, 16, 16}},
-    {"rgcn5",     {"gfx90"},           LAMNA_VENDOR_AMD,      64, 128,  56, 32,  32},
-    {"rgcn4",     {"gfx8"},            LAMNA_VENDOR_AMD,      64, 128,  36, 32,  32},
-    {"rgcn3",     {0},                 LAMNA_VENDOR_AMD,      64, 128,  32, 32,  32},
+    {"rgcn5",     {"gfx90"},           LAMNA_VENDOR_AMD,      64, 128,  56, 64,  64},
+    {"rgcn4",     {"gfx8"},            LAMNA_VENDOR_AMD,      64, 128,  36, 64,  64},
+    {"rgcn3",     {0},                 LAMNA_VENDOR_AMD,      64, 128,  32, 64,  64},
     {"ampere",    {"sm_8"},            LAMNA_VENDOR_NVIDIA,   32, 255,  46, 48,  99, {16, 16, 16}},
     {"turing",    {"sm_7"},            LAMNA_VENDOR_NVIDIA,   32, 255,  36, 48,  64, {16, 16, 16}},
     {"hopper",    {"sm_9"},            LAMNA_VENDOR_NVIDIA,   32, 255, 132, 48, 227, {16, 16, 16}},
@@ -232,6 +232,8 @@ lamna_target lamna_card_target(const lamna_card *card) {
     target.shared_bytes = (size_t)(hip ? f->native_kb : f->shared_kb) << 10;
     target.subgroup = hip ? LAMNA_MAX(f->subgroup, 32) : f->subgroup;
     target.registers = f->registers;
+    target.pool_kb = f->vendor == LAMNA_VENDOR_AMD ? 64 : 0;
+    if (!hip) target.most_operands = LAMNA_VULKAN_OPERANDS;
     if (!card->is_unknown) target.most_threads = 1024;
     target.has_f16 = hip || !card->is_unknown;
     // gfx12 lays its fragments out anew, which only Vulkan's cooperative matrices hide.

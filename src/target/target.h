@@ -16,6 +16,8 @@ typedef enum {
 // The language of a GPU's kernels.
 typedef enum { LAMNA_DIALECT_CUDA, LAMNA_DIALECT_GLSL, LAMNA_DIALECT_HIP } lamna_dialect;
 
+enum { LAMNA_VULKAN_OPERANDS = 14 }; // that fit in the least room for push constants
+
 // What a subgroup multiplies in one instruction: f16 [m, k] by [k, n], into f32. 0: it has no such
 // unit.
 typedef struct {
@@ -41,7 +43,8 @@ typedef struct lamna_target {
     int subgroup;     // lanes that are sure to run together
     int most_threads; // of a block
     int registers;    // that a thread can have without much loss
-    bool has_f16;     // conversions to it round to nearest even
+    int pool_kb;  // of shared memory, for all the blocks on a processor; 0 where it is not known
+    bool has_f16; // conversions to it round to nearest even
 
     // Limits, where they are not 0.
     size_t largest_block; // of memory: a multiple of 256

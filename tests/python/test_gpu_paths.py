@@ -56,7 +56,7 @@ def test_imported_memory_on_lavapipe(tool, lavapipe):
 
 @pytest.mark.parametrize("lanes", [4, 16])
 def test_other_subgroups_on_lavapipe(lamna, lavapipe, lanes):
-    """Its shuffles fail past 16 lanes. The stand-in for HIP runs these templates on 32 and 64."""
+    """Its vectors hold 16 lanes at most. The stand-in for HIP runs these templates on 32 and 64."""
     env = lavapipe | {"LAMNA_VULKAN_LIMITS": PLAIN, "LP_NATIVE_VECTOR_WIDTH": 32 * lanes}
     for case in ["f32 norm layer 2560", "f32 norm group of 3, odd", "f32 attention odd head"]:
         result = lamna("devices", "--check", "--device", "vulkan", "--only", case, env=env)

@@ -82,13 +82,10 @@ def test_every_kernel_of_sdxl_builds_without_spills(lamna, tmp_path, chip):
 
 @needs_clang
 @pytest.mark.long
-@pytest.mark.parametrize("chip", ["gfx942", "gfx906", "gfx1100"])
+@pytest.mark.parametrize("chip", ["gfx942", "gfx908", "gfx906", "gfx1030", "gfx1100"])
 def test_the_other_models_kernels_build_without_spills(lamna, tmp_path, chip):
     cases = ["sd15-step", "turbo-step", "llama-prefill", "llama-decode", "llama-decode-int4"]
-    kernels = dumped(lamna, tmp_path, chip, "bench", *cases)
-    if chip != "gfx942":  # without MFMA, SD 1.5's deepest heads are known to spill
-        kernels = {name: text for name, text in kernels.items() if "DEPTH 160\n" not in text}
-    assert_sound(chip, kernels)
+    assert_sound(chip, dumped(lamna, tmp_path, chip, "bench", *cases))
 
 
 @needs_clang

@@ -31,6 +31,12 @@ def test_dumping_for_an_absent_card(lamna, tmp_path, target, device, extension, 
     assert wanted in text and not (unwanted and unwanted in text)
 
 
+def test_an_absent_card_keeps_to_vulkans_operands(lamna, tmp_path):
+    lamna("bench", "sd15-step", "--target", "rdna2", "--dump", tmp_path)
+    text = "".join(path.read_text() for path in tmp_path.glob("*map*.comp"))
+    assert max(map(int, re.findall(r"OPERAND\((\d+)\)", text))) == 13
+
+
 def test_an_absent_card_gets_no_figures(lamna, tmp_path):
     result = lamna("bench", "sd15-step", "vae-512", "--target", "gfx1100", "--dump", tmp_path)
     assert result.stdout == "" and list(tmp_path.glob("*vae*.hip"))

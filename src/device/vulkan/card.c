@@ -211,7 +211,6 @@ static void describe(lamna_vulkan_card *card, const lamna_card *named, const rep
     target->largest_block =
         limited("allocation", LAMNA_MIN(largest, 4000U << 20)) / LAMNA_ALIGNMENT * LAMNA_ALIGNMENT;
     target->workspace_bytes = LAMNA_MIN(target->workspace_bytes, target->largest_block);
-    target->most_operands = LAMNA_VULKAN_OPERANDS;
     target->has_f16 = limited("f16", r->has12.shaderFloat16 && r->v12.shaderRoundingModeRTEFloat16);
     choose_subgroup(card, r);
     if (limited("matrix", wants_matrix)) choose_matrix(card, r);

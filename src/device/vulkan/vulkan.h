@@ -88,7 +88,6 @@ typedef struct {
 enum {
     LAMNA_VULKAN_ONE_OFFS = 64,          // command buffers, taken in turn
     LAMNA_VULKAN_STAGE_BYTES = 32 << 20, // of each half of the way up, and of the way down
-    LAMNA_VULKAN_OPERANDS = 14,          // that fit in the least room for push constants
 };
 
 // Fetches are numbered from 1, and each sets the timeline to its number when it ends.
