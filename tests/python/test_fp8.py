@@ -3,6 +3,7 @@
 `pytest tests/python/test_fp8.py -s` prints every figure.
 """
 
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,6 +24,7 @@ from diffusion import (
     network_inputs,
     psnr,
     save,
+    torch_computes,
 )
 from test_lora import as_kohya, train, with_loras, written
 
@@ -73,6 +75,33 @@ def test_a_lora_is_applied_before_rounding_and_leaves_no_trace(able, tmp_path):
     print(f"\nseeded on {able}: {plain:.1f} dB; {psnr(changed, wanted):.1f} dB with a LoRA")
     assert psnr(changed, wanted) > max(plain - 3, psnr(before, wanted) + 10)
     assert np.array_equal(before, after)
+
+
+def rounded(x, rows=False):
+    """To E4M3, as shares of the largest number: of each row, or of them all."""
+    largest = x.abs().amax(tuple(range(rows, x.dim())), keepdim=True)
+    return (x / largest * 448).to(torch.float8_e4m3fn).to(x.dtype) * largest / 448
+
+
+def round_as_documented(unet):
+    """Rounds the weights and inputs of the layers that docs/fp8.md lists."""
+    listed = r"(conv[12]|proj_in|attn1.to_[qkv]|attn2.to_q|ff.net.0.proj|ff.net.2)$"
+    for name, layer in unet.named_modules():
+        if re.search(listed, name):
+            layer.weight.data = rounded(layer.weight.data, rows=True)
+            layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
+
+
+@pytest.mark.parametrize("family", ["sd15", "sdxl"])
+def test_the_error_is_that_of_pytorchs_own_rounding(able, tmp_path, family):
+    pipeline = make_pipeline(SMALL[family])
+    inputs = network_inputs(pipeline, 16, 16)
+    exact = torch_computes(pipeline, inputs)
+    ours = errors(lamna_computes(save(pipeline, tmp_path), inputs, able, "fp8"), exact)["unet"]
+    round_as_documented(pipeline.unet)
+    theirs = errors(torch_computes(pipeline, inputs), exact)["unet"]
+    print(f"\n{family} on {able}: {ours:.2%}; PyTorch {theirs:.2%}")
+    assert 0.75 * theirs < ours < 1.25 * theirs
 
 
 @pytest.mark.gpu
