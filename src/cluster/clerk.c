@@ -1,4 +1,4 @@
-#include "cluster/dispatch.h"
+#include "cluster/office.h"
 
 #include "base/system.h"
 #include "cluster/errand.h"
@@ -10,7 +10,7 @@ enum { MOST_PICTURE_BYTES = 1 << 30 };
 
 // One report and its answer. Each kind begins and ends with the lock held.
 typedef struct {
-    lamna_dispatch *dispatch;
+    lamna_office *office;
     lamna_letter report;
     lamna_posting *posting;
     lamna_observer observer;
@@ -19,11 +19,11 @@ typedef struct {
     lamna_buffer bytes;
 } hearing;
 
-lamna_ticket *lamna_posting_remove(lamna_dispatch *dispatch, lamna_posting *posting) {
-    lamna_posting **all = dispatch->postings.items;
+lamna_ticket *lamna_posting_remove(lamna_office *office, lamna_posting *posting) {
+    lamna_posting **all = office->postings.items;
     size_t at = 0;
     while (all[at] != posting) at++;
-    memmove(all + at, all + at + 1, (--dispatch->postings.count - at) * sizeof(lamna_posting *));
+    memmove(all + at, all + at + 1, (--office->postings.count - at) * sizeof(lamna_posting *));
     lamna_ticket *ticket = posting->ticket;
     lamna_manifest_release(&posting->manifest);
     lamna_buffer_release(&posting->upload);
@@ -31,7 +31,7 @@ lamna_ticket *lamna_posting_remove(lamna_dispatch *dispatch, lamna_posting *post
     return ticket;
 }
 
-void lamna_posting_lapse(lamna_dispatch *dispatch, lamna_posting *posting, const char *how) {
+void lamna_posting_lapse(lamna_office *office, lamna_posting *posting, const char *how) {
     lamna_ticket *ticket = posting->ticket;
     lamna_error why = {0};
     if (posting->tries >= LAMNA_MOST_TRIES && !ticket->cancelled) {
@@ -39,12 +39,12 @@ void lamna_posting_lapse(lamna_dispatch *dispatch, lamna_posting *posting, const
                         "%d workers were lost while they ran this job, so it is not tried again; "
                         "the last, %s, %s",
                         posting->tries, ticket->device, how);
-        lamna_queue_finish(lamna_posting_remove(dispatch, posting), &why);
+        lamna_queue_finish(lamna_posting_remove(office, posting), &why);
         return;
     }
     lamna_error_set(&why, LAMNA_UNAVAILABLE, "Try %d of %d was cut short: the worker %s %s.",
                     posting->tries, LAMNA_MOST_TRIES, ticket->device, how);
-    lamna_link_say(&dispatch->link, "Job %s: %s", ticket->id, why.message);
+    lamna_link_say(&office->link, "Job %s: %s", ticket->id, why.message);
     lamna_ticket_observer(ticket).notice(ticket, why.message);
     posting->is_held = false;
     posting->heard = lamna_seconds();
@@ -70,9 +70,9 @@ static void take_notices(const hearing *h) {
 
 static bool on_begin(hearing *h, lamna_error *err) {
     (void)err;
-    lamna_lock_enter(&h->dispatch->queue->lock);
+    lamna_lock_enter(&h->office->queue->lock);
     answer_with(h, "first_picture", h->posting->ticket->next_picture);
-    lamna_lock_leave(&h->dispatch->queue->lock);
+    lamna_lock_leave(&h->office->queue->lock);
     answer_with(h, "try", (size_t)h->posting->tries);
     return true;
 }
@@ -85,7 +85,7 @@ static bool on_input(hearing *h, lamna_error *err) {
     if (!lamna_file_map(path, &file, err)) return false;
     answer_with(h, "size", file.size);
     const size_t at = LAMNA_MIN(number_of(h, "offset"), file.size);
-    const size_t room = lamna_link_room(&h->dispatch->link, h->answer);
+    const size_t room = lamna_link_room(&h->office->link, h->answer);
     lamna_append(&h->bytes, file.data + at, LAMNA_MIN(file.size - at, room));
     lamna_file_unmap(&file);
     return lamna_buffer_check(&h->bytes, err);
@@ -115,7 +115,7 @@ static bool save(hearing *h, lamna_error *err) {
     lamna_buffer png = p->upload;
     p->upload = (lamna_buffer){0};
     p->is_saving = true;
-    lamna_lock_leave(&h->dispatch->lock);
+    lamna_lock_leave(&h->office->lock);
 
     lamna_settings record = {0};
     const bool ok =
@@ -124,7 +124,7 @@ static bool save(hearing *h, lamna_error *err) {
     lamna_settings_release(&record);
     lamna_buffer_release(&png);
 
-    lamna_lock_enter(&h->dispatch->lock);
+    lamna_lock_enter(&h->office->lock);
     p->is_saving = false;
     p->heard = lamna_seconds();
     return ok;
@@ -152,14 +152,14 @@ static bool on_end(hearing *h, lamna_error *err) {
     take_notices(h);
     if (outcome.code == LAMNA_DEVICE_LOST) {
         lamna_error_prefix(&outcome, "lost its device");
-        lamna_posting_lapse(h->dispatch, h->posting, outcome.message);
+        lamna_posting_lapse(h->office, h->posting, outcome.message);
         h->verdict = LAMNA_VERDICT_TAKEN;
         return true;
     }
-    lamna_ticket *ticket = lamna_posting_remove(h->dispatch, h->posting);
-    lamna_lock_leave(&h->dispatch->lock);
+    lamna_ticket *ticket = lamna_posting_remove(h->office, h->posting);
+    lamna_lock_leave(&h->office->lock);
     lamna_queue_finish(ticket, &outcome);
-    lamna_lock_enter(&h->dispatch->lock);
+    lamna_lock_enter(&h->office->lock);
     h->verdict = LAMNA_VERDICT_GONE;
     return true;
 }
@@ -184,13 +184,13 @@ static bool is_live(lamna_queue *queue, const char *id) {
 
 // Any report takes a job that no run holds, so one that outlived the server or its lease goes on.
 static const char *judge(hearing *h) {
-    const lamna_dispatch *d = h->dispatch;
+    const lamna_office *office = h->office;
     const json_t *head = h->report.head;
     const char *id = lamna_key_text(head, "job"), *run = lamna_key_text(head, "run");
-    if (!is_live(d->queue, id)) return LAMNA_VERDICT_GONE;
+    if (!is_live(office->queue, id)) return LAMNA_VERDICT_GONE;
     lamna_posting *p = NULL;
-    for (size_t i = 0; !p && i < d->postings.count; i++)
-        if (strcmp(d->postings.items[i]->ticket->id, id) == 0) p = d->postings.items[i];
+    for (size_t i = 0; !p && i < office->postings.count; i++)
+        if (strcmp(office->postings.items[i]->ticket->id, id) == 0) p = office->postings.items[i];
     if (!p) return LAMNA_VERDICT_AGAIN; // its weights are being hashed
     if (strcmp(p->lane.text, lamna_key_text(head, "lane")) != 0)
         return LAMNA_VERDICT_GONE; // from before its weights changed
@@ -217,17 +217,17 @@ static bool hear(hearing *h, lamna_error *err) {
     if (k == LAMNA_COUNT(kinds))
         return lamna_fail(err, LAMNA_UNSUPPORTED, "there is no report \"%s\"", type);
 
-    lamna_lock_enter(&h->dispatch->lock);
+    lamna_lock_enter(&h->office->lock);
     h->verdict = judge(h);
     const bool waits = h->posting && h->posting->is_saving && kinds[k].waits_for_saving;
     if (waits) h->verdict = LAMNA_VERDICT_AGAIN;
     const bool ok = !h->posting || waits || kinds[k].hear(h, err);
-    lamna_lock_leave(&h->dispatch->lock);
+    lamna_lock_leave(&h->office->lock);
     return ok;
 }
 
-void lamna_clerk_answer(lamna_dispatch *dispatch, natsMsg *report) {
-    hearing h = {dispatch, .verdict = LAMNA_VERDICT_TAKEN};
+void lamna_clerk_answer(lamna_office *office, natsMsg *report) {
+    hearing h = {office, .verdict = LAMNA_VERDICT_TAKEN};
     h.answer = json_pack("{ss}", "verdict", h.verdict); // for its size
     lamna_error err = {0};
     if (!lamna_letter_read(report, &h.report, &err) || !hear(&h, &err)) {
@@ -236,7 +236,7 @@ void lamna_clerk_answer(lamna_dispatch *dispatch, natsMsg *report) {
     }
     json_object_set_new(h.answer, "verdict", json_string(h.verdict));
     if (natsMsg_GetReply(report))
-        lamna_link_tell(&dispatch->link, natsMsg_GetReply(report), h.answer, h.bytes.data,
+        lamna_link_tell(&office->link, natsMsg_GetReply(report), h.answer, h.bytes.data,
                         h.bytes.size, NULL);
     json_decref(h.answer);
     lamna_buffer_release(&h.bytes);

@@ -168,8 +168,8 @@ double lamna_picture_count(const lamna_settings *settings) {
 
 // No worker of a cluster has been heard yet while the jobs of an earlier run are restored.
 static bool has_device(lamna_server *server, const char *device) {
-    if (!server->dispatch.queue) return lamna_crew_find(&server->crew, device);
-    return !server->dispatch.reports || lamna_roster_has(&server->dispatch.roster, device);
+    if (!server->office.queue) return lamna_crew_find(&server->crew, device);
+    return !server->office.reports || lamna_roster_has(&server->office.roster, device);
 }
 
 static bool check_setting(lamna_server *server, const lamna_settings *settings, lamna_setting_id id,

@@ -117,7 +117,7 @@ bool lamna_call_was_interrupted(lamna_call *call) {
     return interrupted;
 }
 
-void lamna_stream_send(lamna_stream *stream, json_t *value) {
+void lamna_event_stream_send(lamna_event_stream *stream, json_t *value) {
     char *text = dump(value);
     if (text) lamna_print(&stream->out, "data: %s\n\n", text);
     stream->out.failed |= !text;
@@ -125,7 +125,7 @@ void lamna_stream_send(lamna_stream *stream, json_t *value) {
 }
 
 // The writer sees the present, and keeps no backlog: a slow client skips what it was too slow for.
-static void refill(lamna_stream *s) {
+static void refill(lamna_event_stream *s) {
     lamna_lock *lock = &s->call->server->queue.lock;
     double began = lamna_seconds();
     s->out.size = s->sent = 0;
@@ -142,7 +142,7 @@ static void refill(lamna_stream *s) {
 
 static ssize_t read_stream(void *context, uint64_t position, char *to, size_t room) {
     (void)position;
-    lamna_stream *s = context;
+    lamna_event_stream *s = context;
     if (s->sent == s->out.size && !s->has_ended) refill(s);
     if (s->out.failed) return MHD_CONTENT_READER_END_WITH_ERROR;
     size_t size = LAMNA_MIN(room, s->out.size - s->sent);
@@ -153,15 +153,15 @@ static ssize_t read_stream(void *context, uint64_t position, char *to, size_t ro
 }
 
 static void free_stream(void *context) {
-    lamna_stream *s = context;
+    lamna_event_stream *s = context;
     lamna_buffer_release(&s->out);
     lamna_free(s);
 }
 
-bool lamna_answer_stream(lamna_call *call, lamna_stream_writer *write, lamna_error *err) {
-    lamna_stream *s = lamna_alloc(1, sizeof *s, err);
+bool lamna_answer_stream(lamna_call *call, lamna_event_stream_writer *write, lamna_error *err) {
+    lamna_event_stream *s = lamna_alloc(1, sizeof *s, err);
     if (!s) return false;
-    *s = (lamna_stream){call, write};
+    *s = (lamna_event_stream){call, write};
     lamna_print(&s->out, ":\n\n"); // a browser opens the stream at its first bytes
     call->response =
         MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 1 << 14, read_stream, s, free_stream);

@@ -73,22 +73,22 @@ json_t *lamna_call_attach(lamna_call *call);
 json_t *lamna_call_url(const lamna_call *call, const char *path, const char *rest);
 
 // Server-sent events.
-typedef struct lamna_stream lamna_stream;
+typedef struct lamna_event_stream lamna_event_stream;
 
 // Runs under the queue's lock after each change, and appends what is new. False ends the stream.
-typedef bool lamna_stream_writer(lamna_stream *stream);
+typedef bool lamna_event_stream_writer(lamna_event_stream *stream);
 
-struct lamna_stream {
+struct lamna_event_stream {
     lamna_call *call;
-    lamna_stream_writer *write;
+    lamna_event_stream_writer *write;
     uint64_t mark; // the writer's own; it starts at 0
     lamna_buffer out;
     size_t sent;
     bool has_ended;
 };
 
-bool lamna_answer_stream(lamna_call *call, lamna_stream_writer *write, lamna_error *err);
-void lamna_stream_send(lamna_stream *stream, json_t *value); // frees the value
+bool lamna_answer_stream(lamna_call *call, lamna_event_stream_writer *write, lamna_error *err);
+void lamna_event_stream_send(lamna_event_stream *stream, json_t *value); // frees the value
 
 // Waits for the call's job to end or, with `for_text`, to begin its reply. Fails where the job did,
 // or the client has left.

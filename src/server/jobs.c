@@ -118,9 +118,9 @@ static bool list(lamna_call *call, lamna_error *err) {
     return lamna_answer_json(call, json_pack("{so}", "jobs", jobs), err);
 }
 
-static bool write_one(lamna_stream *stream) {
+static bool write_one(lamna_event_stream *stream) {
     const lamna_ticket *ticket = stream->call->ticket;
-    if (ticket->revision > stream->mark) lamna_stream_send(stream, describe(ticket));
+    if (ticket->revision > stream->mark) lamna_event_stream_send(stream, describe(ticket));
     stream->mark = ticket->revision;
     return !lamna_ticket_has_ended(ticket);
 }
@@ -129,12 +129,12 @@ static bool follow_one(lamna_call *call, lamna_error *err) {
     return find(call, err) && lamna_answer_stream(call, write_one, err);
 }
 
-static bool write_all(lamna_stream *stream) {
+static bool write_all(lamna_event_stream *stream) {
     const lamna_queue *queue = &stream->call->server->queue;
     for (size_t i = 0; i < queue->tickets.count; i++) {
         const lamna_ticket *ticket = queue->tickets.items[i];
         if (ticket->is_listed && ticket->revision > stream->mark)
-            lamna_stream_send(stream, describe(ticket));
+            lamna_event_stream_send(stream, describe(ticket));
     }
     stream->mark = queue->revision;
     return !queue->is_closed || queue->unfinished > 0;

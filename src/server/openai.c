@@ -190,14 +190,14 @@ static json_t *with_usage(json_t *answer, const lamna_reply *reply) {
 }
 
 // Clients join the pieces of every field, so the role comes once.
-static void send_piece(lamna_stream *stream, const char *text, const lamna_reply *reply) {
+static void send_piece(lamna_event_stream *stream, const char *text, const lamna_reply *reply) {
     json_t *piece = completion(stream->call, true, text, reply);
     json_t *choice = json_array_get(json_object_get(piece, "choices"), 0);
     if (stream->mark > 0) json_object_del(json_object_get(choice, "delta"), "role");
-    lamna_stream_send(stream, piece);
+    lamna_event_stream_send(stream, piece);
 }
 
-static bool write_pieces(lamna_stream *stream) {
+static bool write_pieces(lamna_event_stream *stream) {
     const lamna_call *call = stream->call;
     const lamna_ticket *ticket = call->ticket;
     if (stream->mark < ticket->text.size)
@@ -205,13 +205,15 @@ static bool write_pieces(lamna_stream *stream) {
     stream->mark = ticket->text.size;
     if (!lamna_ticket_has_ended(ticket)) return true;
     if (ticket->state != LAMNA_JOB_DONE) {
-        lamna_stream_send(stream, json_pack("{so}", "error", lamna_json_error(&ticket->error)));
+        lamna_event_stream_send(stream,
+                                json_pack("{so}", "error", lamna_json_error(&ticket->error)));
         return false;
     }
     send_piece(stream, "", &ticket->reply);
     if (json_is_true(
             json_object_get(json_object_get(call->json, "stream_options"), "include_usage")))
-        lamna_stream_send(stream, with_usage(completion(call, true, NULL, NULL), &ticket->reply));
+        lamna_event_stream_send(stream,
+                                with_usage(completion(call, true, NULL, NULL), &ticket->reply));
     lamna_print(&stream->out, "data: [DONE]\n\n");
     return false;
 }

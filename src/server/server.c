@@ -226,13 +226,13 @@ static void on_news(void *context, const char *text) {
     if (owner->say) owner->say(owner->context, text);
 }
 
-static bool open_dispatch(lamna_server *server, lamna_error *err) {
+static bool open_office(lamna_server *server, lamna_error *err) {
     const lamna_server_options *o = &server->options;
     lamna_link_options nats = o->nats;
     nats.say = on_news;
     nats.context = server;
-    server->dispatch = (lamna_dispatch){&server->queue, o->lease, o->deadline, o->most_side};
-    return lamna_dispatch_open(&server->dispatch, &nats, err);
+    server->office = (lamna_office){&server->queue, o->lease, o->deadline, o->most_side};
+    return lamna_office_open(&server->office, &nats, err);
 }
 
 bool lamna_server_open(lamna_server *server, const lamna_server_options *options,
@@ -256,7 +256,7 @@ bool lamna_server_open(lamna_server *server, const lamna_server_options *options
         return lamna_fail(err, LAMNA_INVALID, "%s names a picture; give a folder", options->output);
     server->has_queue = true;
     return lamna_queue_open(&server->queue, server->output, (size_t)options->queue_limit, err) &&
-           open_crew(server, err) && (!options->nats.urls || open_dispatch(server, err));
+           open_crew(server, err) && (!options->nats.urls || open_office(server, err));
 }
 
 static bool warm(lamna_server *server, const char *size, const lamna_callbacks *callbacks,
@@ -306,16 +306,16 @@ bool lamna_server_start(lamna_server *server, const lamna_callbacks *callbacks, 
     if (!server->daemon) return lamna_fail(err, LAMNA_INTERNAL, "libmicrohttpd did not start");
     server->listener.descriptor = -1; // the daemon's now
     return lamna_crew_start(&server->crew, err) &&
-           (!server->dispatch.queue || lamna_dispatch_start(&server->dispatch, err));
+           (!server->office.queue || lamna_office_start(&server->office, err));
 }
 
 size_t lamna_server_unload(lamna_server *server, const char *name) {
-    return lamna_crew_unload(&server->crew, name) + lamna_dispatch_unload(&server->dispatch, name);
+    return lamna_crew_unload(&server->crew, name) + lamna_office_unload(&server->office, name);
 }
 
 bool lamna_server_watch(lamna_server *server) {
     lamna_crew_watch(&server->crew);
-    return !server->dispatch.queue || lamna_link_check(&server->dispatch.link, NULL);
+    return !server->office.queue || lamna_link_check(&server->office.link, NULL);
 }
 
 static void let_answers_out(lamna_server *server) {
@@ -329,14 +329,14 @@ static void let_answers_out(lamna_server *server) {
 bool lamna_server_stop(lamna_server *server, lamna_error *err) {
     if (!server->crew.queue) return true;
     const bool ok = lamna_crew_stop(&server->crew, err) &&
-                    (!server->dispatch.queue || lamna_dispatch_stop(&server->dispatch, err));
+                    (!server->office.queue || lamna_office_stop(&server->office, err));
     let_answers_out(server);
     return ok;
 }
 
 void lamna_server_close(lamna_server *server) {
     if (server->daemon) MHD_stop_daemon(server->daemon);
-    lamna_dispatch_close(&server->dispatch);
+    lamna_office_close(&server->office);
     lamna_crew_close(&server->crew);
     if (server->options.host) lamna_desk_release(&server->desk);
     lamna_downloads_release(&server->downloads);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/socket.h"
-#include "cluster/dispatch.h"
+#include "cluster/office.h"
 #include "server/desk.h"
 #include "studio/downloads.h"
 #include "studio/gallery.h"
@@ -24,7 +24,7 @@ typedef struct {
     int patience;            // seconds after which a silent device is hung; 0 suits the device
     const char *warm;        // sizes, such as "512x512"
     lamna_link_options nats; // with URLs, pictures are left to a cluster's workers
-    int lease;               // seconds; see lamna_dispatch
+    int lease;               // seconds; see lamna_office
     lamna_session_options session; // its device may be a list; see lamna_crew
 } lamna_server_options;
 
@@ -40,7 +40,7 @@ typedef struct {
     bool has_queue;
     lamna_crew crew;
     lamna_desk desk;
-    lamna_dispatch dispatch; // has a queue only where there is NATS
+    lamna_office office; // has a queue only where there is NATS
     struct MHD_Daemon *daemon;
     atomic_size_t body_bytes; // of large requests that are open
 

@@ -19,7 +19,7 @@ static bool health(lamna_call *call, lamna_error *err) {
     if (trouble) call->status = 503;
     json_t *answer =
         json_pack("{ss sI so*}", "status", trouble ? trouble : "ok", "jobs", jobs, "reason", why);
-    lamna_dispatch *cluster = &call->server->dispatch;
+    lamna_office *cluster = &call->server->office;
     if (cluster->queue) {
         json_object_set_new(answer, "nats", json_boolean(lamna_link_is_up(&cluster->link)));
         json_object_set_new(answer, "workers",
@@ -48,7 +48,7 @@ static bool metrics(lamna_call *call, lamna_error *err) {
         plans += (double)counters.preparations;
         seconds += runner->device_seconds;
     }
-    lamna_dispatch *cluster = &call->server->dispatch;
+    lamna_office *cluster = &call->server->office;
     const size_t workers =
         cluster->queue ? lamna_roster_size(&cluster->roster) : call->server->crew.count;
     lamna_lock_enter(&queue->lock);
@@ -190,10 +190,10 @@ static bool studio(lamna_call *call, lamna_error *err) {
     for (size_t i = 0; i < server->crew.count; i++)
         json_array_append_new(devices, describe_device(server, server->crew.workers[i]));
     const json_t *first = json_array_get(devices, 0);
-    json_t *name = server->dispatch.queue ? json_string("Workers on NATS")
-                                          : json_incref(json_object_get(first, "name"));
+    json_t *name = server->office.queue ? json_string("Workers on NATS")
+                                        : json_incref(json_object_get(first, "name"));
     json_t *precision = json_incref(json_object_get(first, "precision"));
-    if (server->dispatch.queue) describe_workers(&server->dispatch.roster, devices, precision);
+    if (server->office.queue) describe_workers(&server->office.roster, devices, precision);
     for (size_t i = 0; lamna_scheduler_at(i); i++)
         json_array_append_new(schedulers, json_string(lamna_scheduler_at(i)->name));
     // clang-format off

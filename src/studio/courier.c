@@ -4,22 +4,22 @@
 
 #include <string.h>
 
-static void release(lamna_parcel *parcel) {
-    lamna_free((void *)parcel->picture.pixels);
-    lamna_settings_release(&parcel->record);
+static void release(lamna_delivery *delivery) {
+    lamna_free((void *)delivery->picture.pixels);
+    lamna_settings_release(&delivery->record);
 }
 
-static void deliver(const lamna_parcel *p, lamna_error *failure) {
-    const lamna_observer *o = &p->observer;
-    if (!p->picture.pixels) {
-        o->finish(o->context, p->outcome.code != LAMNA_OK ? &p->outcome : failure,
-                  p->has_reply ? &p->reply : NULL);
+static void deliver(const lamna_delivery *d, lamna_error *failure) {
+    const lamna_observer *o = &d->observer;
+    if (!d->picture.pixels) {
+        o->finish(o->context, d->outcome.code != LAMNA_OK ? &d->outcome : failure,
+                  d->has_reply ? &d->reply : NULL);
         *failure = (lamna_error){0};
     } else if (failure->code == LAMNA_OK) {
         void *png = NULL;
         size_t size = 0;
-        if (lamna_output_encode(&p->picture, &p->record, &png, &size, failure) &&
-            o->picture(o->context, p->number, &p->record, png, size, failure))
+        if (lamna_output_encode(&d->picture, &d->record, &png, &size, failure) &&
+            o->picture(o->context, d->number, &d->record, png, size, failure))
             *failure = (lamna_error){0};
         lamna_image_free(png);
     }
@@ -31,16 +31,16 @@ static void *carry(void *context) {
     for (;;) {
         while (c->count == 0 && !c->is_stopping) lamna_lock_wait(&c->lock);
         if (c->count == 0) break;
-        lamna_parcel *parcel = &c->parcels[c->first];
+        lamna_delivery *delivery = &c->deliveries[c->first];
         lamna_error failure = c->failure;
         lamna_lock_leave(&c->lock);
-        deliver(parcel, &failure);
-        const bool is_end = !parcel->picture.pixels;
-        release(parcel);
+        deliver(delivery, &failure);
+        const bool is_end = !delivery->picture.pixels;
+        release(delivery);
 
         lamna_lock_enter(&c->lock);
         c->failure = failure;
-        c->first = (c->first + 1) % LAMNA_MOST_PARCELS;
+        c->first = (c->first + 1) % LAMNA_MOST_DELIVERIES;
         c->count--;
         c->ends -= is_end;
         lamna_lock_wake(&c->lock);
@@ -70,12 +70,12 @@ void lamna_courier_settle(lamna_courier *courier) {
     lamna_lock_leave(&courier->lock);
 }
 
-static bool post(lamna_courier *c, const lamna_parcel *parcel, lamna_error *err) {
+static bool post(lamna_courier *c, const lamna_delivery *delivery, lamna_error *err) {
     lamna_lock_enter(&c->lock);
-    while (c->count == LAMNA_MOST_PARCELS) lamna_lock_wait(&c->lock);
+    while (c->count == LAMNA_MOST_DELIVERIES) lamna_lock_wait(&c->lock);
     const bool ok = c->ends > 0 || lamna_error_pass(err, &c->failure);
-    c->parcels[(c->first + c->count++) % LAMNA_MOST_PARCELS] = *parcel;
-    c->ends += !parcel->picture.pixels;
+    c->deliveries[(c->first + c->count++) % LAMNA_MOST_DELIVERIES] = *delivery;
+    c->ends += !delivery->picture.pixels;
     lamna_lock_wake(&c->lock);
     lamna_lock_leave(&c->lock);
     return ok;
@@ -86,20 +86,20 @@ bool lamna_courier_send(lamna_courier *courier, const lamna_observer *observer, 
                         lamna_error *err) {
     const size_t bytes = (size_t)picture->width * (size_t)picture->height * 3;
     uint8_t *pixels = lamna_alloc(bytes, 1, err);
-    lamna_parcel parcel = {*observer, number, {picture->width, picture->height, pixels}};
-    if (!pixels || !lamna_settings_merge(&parcel.record, record, err)) {
-        release(&parcel);
+    lamna_delivery delivery = {*observer, number, {picture->width, picture->height, pixels}};
+    if (!pixels || !lamna_settings_merge(&delivery.record, record, err)) {
+        release(&delivery);
         return false;
     }
     memcpy(pixels, picture->pixels, bytes);
-    return post(courier, &parcel, err);
+    return post(courier, &delivery, err);
 }
 
 void lamna_courier_end(lamna_courier *courier, const lamna_observer *observer,
                        const lamna_error *outcome, const lamna_reply *reply) {
-    lamna_parcel parcel = {*observer, .outcome = *outcome, .has_reply = reply != NULL};
-    if (reply) parcel.reply = *reply;
-    parcel.reply.text = NULL;
-    parcel.reply.tokens = NULL;
-    post(courier, &parcel, NULL);
+    lamna_delivery delivery = {*observer, .outcome = *outcome, .has_reply = reply != NULL};
+    if (reply) delivery.reply = *reply;
+    delivery.reply.text = NULL;
+    delivery.reply.tokens = NULL;
+    post(courier, &delivery, NULL);
 }

@@ -5,7 +5,7 @@
 #include "base/thread.h"
 #include "studio/task.h"
 
-enum { LAMNA_MOST_PARCELS = 10 };
+enum { LAMNA_MOST_DELIVERIES = 10 };
 
 // A picture or, without pixels, the end of a task.
 typedef struct {
@@ -16,12 +16,12 @@ typedef struct {
     lamna_error outcome;
     lamna_reply reply;
     bool has_reply;
-} lamna_parcel;
+} lamna_delivery;
 
 typedef struct {
     lamna_lock lock;
     lamna_thread thread;
-    lamna_parcel parcels[LAMNA_MOST_PARCELS]; // a ring
+    lamna_delivery deliveries[LAMNA_MOST_DELIVERIES]; // a ring
     size_t first, count, ends;
     lamna_error failure; // to deliver a picture of the oldest task that has not ended
     bool is_stopping;

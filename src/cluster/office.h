@@ -47,24 +47,23 @@ typedef struct {
     lamna_lock lock;                      // guards the rest, and comes before the queue's
     LAMNA_LIST(lamna_posting *) postings; // oldest first
     bool has_taken_all, is_stopping;
-} lamna_dispatch;
+} lamna_office;
 
-// Close the dispatch whether or not this succeeds.
-bool lamna_dispatch_open(lamna_dispatch *dispatch, const lamna_link_options *options,
-                         lamna_error *err);
+// Close the office whether or not this succeeds.
+bool lamna_office_open(lamna_office *office, const lamna_link_options *options, lamna_error *err);
 // Only once the queue is restored, since a job that it does not hold is taken for ended.
-bool lamna_dispatch_start(lamna_dispatch *dispatch, lamna_error *err);
+bool lamna_office_start(lamna_office *office, lamna_error *err);
 // Asks the workers to close the models of that title, or all for NULL. Returns how many they had.
-size_t lamna_dispatch_unload(lamna_dispatch *dispatch, const char *name);
+size_t lamna_office_unload(lamna_office *office, const char *name);
 // Closes the queue, and waits for its jobs. Fails where NATS has sent the server away.
-bool lamna_dispatch_stop(lamna_dispatch *dispatch, lamna_error *err);
-void lamna_dispatch_close(lamna_dispatch *dispatch);
+bool lamna_office_stop(lamna_office *office, lamna_error *err);
+void lamna_office_close(lamna_office *office);
 
-void *lamna_keeper_run(void *context); // keeper.c: runs that dispatch until it is stopping
+void *lamna_keeper_run(void *context); // keeper.c: runs that office until it is stopping
 
 // clerk.c: answers one of the reports that cluster/errand.h lists.
-void lamna_clerk_answer(lamna_dispatch *dispatch, natsMsg *report);
+void lamna_clerk_answer(lamna_office *office, natsMsg *report);
 // With the lock held: the job's run has failed it, and it waits for another or ends.
-void lamna_posting_lapse(lamna_dispatch *dispatch, lamna_posting *posting, const char *how);
+void lamna_posting_lapse(lamna_office *office, lamna_posting *posting, const char *how);
 // With the lock held: takes the posting out and frees it, and leaves the caller its ticket.
-lamna_ticket *lamna_posting_remove(lamna_dispatch *dispatch, lamna_posting *posting);
+lamna_ticket *lamna_posting_remove(lamna_office *office, lamna_posting *posting);
