@@ -6,7 +6,9 @@
 #include "studio/formats.h"
 #include "studio/sidecar.h"
 
+#include <ctype.h>
 #include <lamna/image.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #define INPUTS ".inputs/"
@@ -133,37 +135,134 @@ static const char *within(const tour *t, const char *path) {
 static void list(listing *l, const char *folder) {
     const lamna_sieve sieve = {is_picture_name, may_match, collect, l};
     const tour *t = l->tour;
+    if (*within(t, folder) && !lamna_path_is_within(folder, t->gallery->folder)) return;
     if (t->words.size && lamna_index_sift(&t->gallery->index, within(t, folder), &sieve)) return;
     l->names.count = 0;
     lamna_folder_list(folder, collect, l, NULL); // a folder that cannot be read holds nothing
 }
 
+static void release_listing(listing *l) {
+    lamna_free(l->names.items);
+    lamna_pool_release(&l->pool);
+}
+
+// By its name alone, since a folder may hold too many files to ask after each.
+static bool may_be_folder(const char *name) {
+    return !is_picture_name(name) && !lamna_ends_with(name, ".json") &&
+           !lamna_ends_with(name, ".txt");
+}
+
 // `after` is what remains of the query's within this folder, or NULL once that has been passed.
-static bool walk(tour *t, const char *place, const char *after, int depth, lamna_error *err) {
-    listing l = {t};
-    char *folder = lamna_format(err, "%s/", place);
-    if (folder) list(&l, folder);
+// `depths` is how much deeper it may go.
+static bool walk(tour *t, const char *folder, const listing *l, const char *after, int depths,
+                 lamna_error *err) {
     size_t size = after ? strcspn(after, "/") : 0;
-    bool ok = folder != NULL;
-    for (size_t i = l.names.count; ok && !t->last && i-- > 0;) {
-        const char *name = l.names.items[i];
+    bool ok = true;
+    for (size_t i = l->names.count; ok && !t->last && i-- > 0;) {
+        const char *name = l->names.items[i];
         int order = after ? strncmp(name, after, size) : -1;
         if (order > 0 || (order == 0 && (name[size] || !after[size]))) continue;
 
+        const bool is_file = !may_be_folder(name);
+        char *path = lamna_format(err, "%s%s%s", folder, name, is_file ? "" : "/");
         lamna_file_info info;
-        char *path = lamna_format(err, "%s%s", folder, name);
         ok = path != NULL;
-        if (ok && lamna_file_stat(path, &info)) {
-            if (!info.is_folder)
-                ok = show(t, within(t, path), info, err);
-            else if (depth < MOST_DEPTH && lamna_path_is_within(path, t->gallery->folder))
-                ok = walk(t, path, order == 0 ? after + size + 1 : NULL, depth + 1, err);
+        if (ok && is_picture_name(name) && lamna_file_stat(path, &info)) {
+            ok = show(t, within(t, path), info, err);
+        } else if (ok && !is_file && depths > 0 && lamna_is_folder(path)) {
+            listing inner = {t};
+            list(&inner, path);
+            ok = walk(t, path, &inner, order == 0 ? after + size + 1 : NULL, depths - 1, err);
+            release_listing(&inner);
         }
         lamna_free(path);
     }
+    return ok;
+}
+
+// A folder that is named after a day, with all that lies below it; or any other, without.
+typedef struct {
+    const char *path; // within the output folder; the room's is the first `size` bytes
+    size_t size;
+    int depth;
+    char day[9]; // YYYYMMDD, or empty
+
+    char *folder;    // from the root
+    listing listing; // of a day, only once it is visited
+} room;
+
+// From "20240501/..." or "2024-05-01/...".
+static void read_day(const char *name, char day[9]) {
+    size_t count = 0;
+    for (; isdigit((unsigned char)*name) && count < 8; name++) {
+        day[count++] = *name;
+        name += name[1] == '-' && (count == 4 || count == 6);
+    }
+    day[count == 8 && *name == '/' ? 8 : 0] = '\0';
+}
+
+static room room_of(const char *path) {
+    room r = {path};
+    for (const char *slash; !*r.day && (slash = strchr(path + r.size, '/')); r.depth++) {
+        read_day(path + r.size, r.day);
+        r.size = (size_t)(slash + 1 - path);
+    }
+    return r;
+}
+
+// The latest day first, and within a day Lamna's own folder, which lies at the top.
+static int by_turn(const void *first, const void *second) {
+    const room *a = first, *b = second;
+    int order = strcmp(b->day, a->day);
+    if (order == 0 && *a->day) order = a->depth - b->depth;
+    if (order == 0) order = memcmp(b->path, a->path, LAMNA_MIN(a->size, b->size));
+    return order != 0 ? order : (b->size > a->size) - (b->size < a->size);
+}
+
+typedef LAMNA_LIST(room) room_list;
+
+// Takes the folder, which is NULL where making its name has failed.
+static bool survey(const tour *t, char *folder, room_list *rooms, lamna_error *err) {
+    if (!folder) return false;
+    room r = room_of(within(t, folder));
+    r.folder = folder;
+    r.listing.tour = t;
+    if (!*r.day) list(&r.listing, folder);
+    bool ok = true;
+    for (size_t i = 0; ok && r.depth < MOST_DEPTH && i < r.listing.names.count; i++) {
+        const char *name = r.listing.names.items[i];
+        if (!may_be_folder(name)) continue;
+        char *inner = lamna_format(err, "%s%s/", folder, name);
+        if (inner && !lamna_is_folder(inner))
+            lamna_free(inner);
+        else
+            ok = survey(t, inner, rooms, err);
+    }
+    if (ok && LAMNA_PUSH(*rooms, err, r)) return true;
+    release_listing(&r.listing);
     lamna_free(folder);
-    lamna_free(l.names.items);
-    lamna_pool_release(&l.pool);
+    return false;
+}
+
+// AUTOMATIC1111 keeps a day in several folders, one for each tool, so paths alone do not sort by
+// age.
+static bool visit_rooms(tour *t, const char *after, lamna_error *err) {
+    room_list rooms = {0};
+    const room resumed = room_of(after ? after : "");
+    bool ok = survey(t, lamna_format(err, "%s/", t->gallery->folder), &rooms, err);
+    if (ok) qsort(rooms.items, rooms.count, sizeof(room), by_turn);
+    for (size_t i = 0; i < rooms.count; i++) {
+        room *r = &rooms.items[i];
+        const int order = after ? by_turn(r, &resumed) : 1;
+        if (ok && !t->last && order >= 0) {
+            if (*r->day) list(&r->listing, r->folder);
+            ok = walk(t, r->folder, &r->listing, order == 0 ? after + r->size : NULL,
+                      *r->day ? MOST_DEPTH - r->depth : 0, err);
+        }
+        release_listing(&r->listing);
+        lamna_free(r->folder);
+    }
+    lamna_free(rooms.items);
     return ok;
 }
 
@@ -174,7 +273,7 @@ bool lamna_gallery_page(lamna_gallery *gallery, const lamna_gallery_query *query
     for (size_t i = 0; i < t.words.size; i++)
         if (t.words.data[i] == ' ') t.words.data[i] = '\0';
     const char *after = query->after && *query->after ? query->after : NULL;
-    bool ok = lamna_buffer_check(&t.words, err) && walk(&t, gallery->folder, after, 0, err);
+    bool ok = lamna_buffer_check(&t.words, err) && visit_rooms(&t, after, err);
     lamna_buffer_release(&t.words);
     *next = t.last;
     return ok;

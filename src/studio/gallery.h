@@ -36,9 +36,9 @@ typedef struct {
     void *context;
 } lamna_gallery_query;
 
-// Visits the newest first. `*next` is the next page's `after` for the caller to free, or NULL at
-// the end. A search gives up its turn after some thousand files that the index does not know yet,
-// so a page may be short.
+// Visits the latest day first, and last what lies in no day's folder. `*next` is the next page's
+// `after` for the caller to free, or NULL at the end. A search gives up its turn after some
+// thousand files that the index does not know yet, so a page may be short.
 bool lamna_gallery_page(lamna_gallery *gallery, const lamna_gallery_query *query, char **next,
                         lamna_error *err);
 

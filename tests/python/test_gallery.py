@@ -76,6 +76,34 @@ def test_a_file_that_is_written_over_is_found_by_a_rebuild_or_a_start(output):
         assert search(server, "stork") == ["20240101/heron.png"]
 
 
+def test_the_folders_of_the_web_uis_tools_are_merged_by_day(tmp_path):
+    """Pages end within each kind of folder."""
+    folders = [
+        "20240503",
+        "img2img-images/2024-05-03",
+        "txt2img-images/2024-05-02/inner",
+        "txt2img-images/2024-05-02",
+        "20240501",
+        "txt2img-images/2024-05-01",
+        "img2img-images/2024-05-01",
+        "extras-images/2024-05",
+        "extras-images",
+        "",
+    ]
+    files = [f"{folder}/{i:02}.png".lstrip("/") for folder in folders for i in range(37, 0, -1)]
+    write(tmp_path / ".crow.png", "a crow")
+    for file in files:
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        os.link(tmp_path / ".crow.png", tmp_path / file)
+    with Server(tmp_path) as server:
+        for words in ("", "crow"):
+            found, after = [], ""
+            while after is not None:
+                page = server.ask(f"/api/gallery?q={words}&after={after}")
+                found, after = found + [p["file"] for p in page["pictures"]], page["next"]
+            assert found == files
+
+
 def spoil_header(path):
     path.write_bytes(b"not a database" * 1000)
 
