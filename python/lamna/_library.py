@@ -146,6 +146,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "lamna_model_open": (flag, pointer, text, pointer, pointer, pointer),
     "lamna_model_close": (None, pointer),
     "lamna_model_defaults": (None, pointer, pointer),
+    "lamna_image_decode": (flag, pointer, size, integer, pointer, pointer),
+    "lamna_image_free": (None, pointer),
     "lamna_generate": (flag, pointer, pointer, pointer, pointer, pointer),
     "lamna_result_count": (size, pointer),
     "lamna_result_picture": (POINTER(picture), pointer, size),

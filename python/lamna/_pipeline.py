@@ -2,12 +2,13 @@
 
 import ctypes
 import dataclasses
+import io
 import os
 import secrets
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from lamna import _library as c
 from lamna._session import Placement, Session, Watcher, check_names
@@ -75,6 +76,7 @@ class Settings(TypedDict, total=False):
     script_options: str  # "NAME=VALUE", one a line
 
 
+_PIXELS_RGB, _PIXELS_MASK = 0, 2  # of lamna_pixels
 _CHOICES = {
     "noise": ("cpu", "gpu"),
     "resample": ("two_tap", "nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"),
@@ -84,15 +86,24 @@ _CHOICES = {
 }
 
 
-def _bitmap(image: Image.Image, mode: str) -> Any:
-    if (
-        image.has_transparency_data
-    ):  # as the library reads files: a mask over black, else over white
-        backing = Image.new("RGBA", image.size, "black" if mode == "L" else "white")
-        image = Image.alpha_composite(backing, image.convert("RGBA"))
-    data = image.convert(mode).tobytes()
+def _bitmap(name: str, image: Image.Image) -> Any:
+    """Through the library's reader, whose rules for transparency, depth and masks then hold."""
+    if not isinstance(image, Image.Image):
+        raise TypeError(f"{name} must be a PIL image, not {type(image).__name__}")
+    image = ImageOps.exif_transpose(image) or image
+    if image.mode not in ("1", "L", "I;16", "RGB"):
+        image = image.convert("RGBA")
+    file, read = io.BytesIO(), ctypes.POINTER(c.bitmap)()
+    image.save(file, "PNG", compress_level=0)
+    kind = _PIXELS_MASK if name == "mask" else _PIXELS_RGB
+    c.call("lamna_image_decode", file.getvalue(), file.tell(), kind, ctypes.byref(read))
+    try:
+        channels = read[0].channels
+        data = ctypes.string_at(read[0].pixels, image.width * image.height * channels)
+    finally:
+        c.library().lamna_image_free(read)
     pixels = ctypes.cast(ctypes.create_string_buffer(data, len(data)), ctypes.c_void_p)
-    bitmap = c.bitmap(width=image.width, height=image.height, channels=len(mode), pixels=pixels)
+    bitmap = c.bitmap(width=image.width, height=image.height, channels=channels, pixels=pixels)
     return ctypes.pointer(bitmap)
 
 
@@ -108,7 +119,7 @@ def _fields(values: dict[str, Any]) -> dict[str, Any]:
         if name in _CHOICES:
             fields[name] = c.choose(name, value, _CHOICES[name])
         elif name in ("init", "mask", "image"):
-            fields[name] = _bitmap(value, "L" if name == "mask" else "RGB")
+            fields[name] = _bitmap(name, value)
         elif name == "outpaint":
             sides = zip(("left", "top", "right", "bottom"), value, strict=True)
             fields[name] = c.margins(**dict(sides))

@@ -10,7 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import interface
 from lamna import Chat, Code, Control, Error, Lora, Pipeline, _library, devices
@@ -89,6 +89,21 @@ def test_edits_are_the_programs(pipeline, drawn, tmp_path):
     ]:
         [image] = pipeline.generate("a fox", init=init, **settings, **SMALL)
         assert [image.tobytes()] == drawn(*start, *flags)
+
+
+def test_a_photo_and_a_mask_are_read_as_the_program_reads_them(pipeline, drawn, tmp_path):
+    """The one lies on its side and has 16 bits; the other has faint red strokes."""
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    grey = Image.effect_mandelbrot((80, 72), (-2, -1, 1, 1), 20).tobytes()
+    deep = Image.frombytes("I;16", (80, 72), bytes(byte for byte in grey for _ in range(2)))
+    deep.save(tmp_path / "init.png", exif=turned)
+    mask = Image.new("RGBA", (72, 80))
+    mask.paste((255, 0, 0, 100), (8, 8, 40, 50))
+    mask.save(tmp_path / "mask.png")
+    [image] = pipeline.generate("a fox", init=Image.open(tmp_path / "init.png"), mask=mask, **SMALL)
+    files = ["--init", tmp_path / "init.png", "--mask", tmp_path / "mask.png"]
+    assert [image.tobytes()] == drawn(*files)
 
 
 def test_a_seed_that_is_left_out_is_random_and_told(pipeline):
