@@ -23,9 +23,8 @@ static bool read_inpaint(lamna_call *call, lamna_error *err) {
     static const lamna_field fields[] = {{"full_res_padding", LAMNA_SET_MASK_PADDING, "32"}};
     lamna_settings *settings = &call->ticket->task.settings;
     const json_t *picture = json_object_get(call->json, "image");
-    const json_t *full = json_object_get(call->json, "is_full_res");
     settings->values[LAMNA_SET_AREA] =
-        json_is_true(full) || json_number_value(full) != 0 ? "masked" : "resized";
+        lamna_web_ui_is_on(call->json, "is_full_res", false) ? "masked" : "resized";
     if (!is_given(call, "mask")) return lamna_fail(err, LAMNA_INVALID, "give a \"mask\"");
     return read_common(call, picture ? picture : lamna_web_ui_source(call), err) &&
            lamna_web_ui_fields(call->json, fields, LAMNA_COUNT(fields), settings, err) &&

@@ -101,9 +101,9 @@ bool lamna_web_ui_run(lamna_call *call, lamna_web_ui_reader *read, lamna_error *
     json_t *body = lamna_call_json(call, err);
     lamna_ticket *ticket = call->ticket = body ? lamna_ticket_create(err) : NULL;
     if (!ticket) return false;
-    ticket->saves = json_is_true(json_object_get(body, "save_images")) &&
-                    !json_is_true(json_object_get(body, "do_not_save_samples"));
-    ticket->keeps_pngs = !json_is_false(json_object_get(body, "send_images"));
+    ticket->saves = lamna_web_ui_is_on(body, "save_images", false) &&
+                    !lamna_web_ui_is_on(body, "do_not_save_samples", false);
+    ticket->keeps_pngs = lamna_web_ui_is_on(body, "send_images", true);
     return read(call, err) && lamna_call_submit(call, err) &&
            (lamna_call_wait(call, false, err) || lamna_call_was_interrupted(call));
 }

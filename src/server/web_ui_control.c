@@ -64,7 +64,7 @@ static bool note_resolution(const json_t *unit, lamna_settings *settings, lamna_
     const double asked = number_or(unit, "processor_res", -1);
     const double side = fmin(lamna_settings_number(settings, LAMNA_SET_WIDTH, 0),
                              lamna_settings_number(settings, LAMNA_SET_HEIGHT, 0));
-    return asked <= 0 || asked == side || json_is_true(json_object_get(unit, "pixel_perfect")) ||
+    return asked <= 0 || asked == side || lamna_web_ui_is_on(unit, "pixel_perfect", false) ||
            lamna_settings_note(settings, err,
                                "Edges are found at the job's size, as with \"pixel_perfect\", and "
                                "not at \"processor_res\".");
@@ -85,8 +85,8 @@ static bool read_unit(lamna_call *call, json_t *unit, const lamna_treatment *sou
     lamna_settings *settings = &call->ticket->task.settings;
     const char *model = json_string_value(json_object_get(unit, "model"));
     int module = NONE, fitting = LAMNA_CROP;
-    int mode = json_is_true(json_object_get(unit, "guessmode")) ? LAMNA_CONTROL_CONTROLNET : 0;
-    if (json_is_false(json_object_get(unit, "enabled"))) return true;
+    int mode = lamna_web_ui_is_on(unit, "guessmode", false) ? LAMNA_CONTROL_CONTROLNET : 0;
+    if (!lamna_web_ui_is_on(unit, "enabled", true)) return true;
     if (!lamna_web_ui_choice(unit, "module", modules, &module, err)) return false;
     if (!model || !*model || strcasecmp(model, "None") == 0)
         return (json_is_object(unit) && module == NONE &&

@@ -9,7 +9,7 @@ static bool read_size(const json_t *body, lamna_settings *settings, lamna_error 
     int mode = 0;
     if (!lamna_web_ui_choice(body, "resize_mode", modes, &mode, err)) return false;
     if (mode == 0) return lamna_web_ui_fields(body, factor, LAMNA_COUNT(factor), settings, err);
-    if (json_is_false(json_object_get(body, "upscaling_crop")))
+    if (!lamna_web_ui_is_on(body, "upscaling_crop", true))
         settings->values[LAMNA_SET_AREA] = "whole";
     return lamna_web_ui_fields(body, size, LAMNA_COUNT(size), settings, err);
 }

@@ -1,5 +1,7 @@
 #include "server/web_ui_request.h"
 
+#include "base/text.h"
+
 #include <lamna/scheduler.h>
 #include <math.h>
 #include <strings.h>
@@ -99,6 +101,16 @@ bool lamna_web_ui_choice(const json_t *object, const char *key, const char *cons
     return found >= 0;
 }
 
+bool lamna_web_ui_is_on(const json_t *object, const char *key, bool usual) {
+    static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+    const json_t *value = json_object_get(object, key);
+    for (size_t i = 0; json_is_string(value) && i < LAMNA_COUNT(words); i++)
+        if (strcasecmp(json_string_value(value), words[i]) == 0) return i % 2;
+    return json_is_boolean(value)  ? json_is_true(value)
+           : json_is_number(value) ? json_number_value(value) != 0
+                                   : usual;
+}
+
 bool lamna_web_ui_upscaler(const json_t *name, lamna_settings *settings, lamna_error *err) {
     static const char *const files[][2] = {{"None", "Lanczos"},
                                            {"Nearest", "Lanczos"},
@@ -106,6 +118,11 @@ bool lamna_web_ui_upscaler(const json_t *name, lamna_settings *settings, lamna_e
                                            {"R-ESRGAN 4x+ Anime6B", "RealESRGAN_x4plus_anime_6B"},
                                            {"R-ESRGAN 2x+", "RealESRGAN_x2plus"}};
     const char *text = json_is_string(name) ? json_string_value(name) : "None";
+    if (lamna_after(text, "Latent (")) {
+        if (!lamna_settings_note(settings, err, "%s is taken as Latent, which is bilinear.", text))
+            return false;
+        text = "Latent";
+    }
     if (strcmp(text, "Nearest") == 0) settings->values[LAMNA_SET_RESAMPLE] = "nearest";
     for (size_t i = 0; i < LAMNA_COUNT(files); i++)
         if (strcmp(text, files[i][0]) == 0) text = files[i][1];
@@ -220,7 +237,7 @@ static bool read_hires(json_t *body, lamna_settings *settings, lamna_error *err)
 
 bool lamna_web_ui_txt2img(lamna_call *call, lamna_error *err) {
     return lamna_web_ui_common(call, err) && lamna_web_ui_controls(call, NULL, err) &&
-           (!json_is_true(json_object_get(call->json, "enable_hr")) ||
+           (!lamna_web_ui_is_on(call->json, "enable_hr", false) ||
             read_hires(call->json, &call->ticket->task.settings, err));
 }
 
@@ -231,10 +248,6 @@ bool lamna_web_ui_picture(lamna_call *call, const json_t *value, lamna_treatment
               lamna_call_name_input(call, &picture, treatment, id, err);
     lamna_buffer_release(&picture);
     return ok;
-}
-
-static bool is_on(const json_t *value) {
-    return json_is_true(value) || json_number_value(value) != 0;
 }
 
 // Every client that does not choose sends FILL, so that one gets a notice. At a strength of 1,
@@ -261,13 +274,12 @@ static bool read_mask(lamna_call *call, const json_t *mask, lamna_treatment *fra
         {"mask_blur", LAMNA_SET_MASK_BLUR, "4"},
         {"inpaint_full_res_padding", LAMNA_SET_MASK_PADDING, "0"}};
     lamna_settings *settings = &call->ticket->task.settings;
-    const json_t *full = json_object_get(call->json, "inpaint_full_res");
-    const bool is_whole = (json_is_boolean(full) || json_is_number(full)) && !is_on(full);
+    const bool is_whole = !lamna_web_ui_is_on(call->json, "inpaint_full_res", true);
     settings->values[LAMNA_SET_AREA] = is_whole ? "resized" : "masked";
     if (!is_whole) frame->fitting = LAMNA_STRETCH;
 
     lamna_treatment own = *frame;
-    own.inverts = is_on(json_object_get(call->json, "inpainting_mask_invert"));
+    own.inverts = lamna_web_ui_is_on(call->json, "inpainting_mask_invert", false);
     if (own.inverts) own.kind = LAMNA_PIXELS_MASK;
     return read_fill(call->json, settings, err) &&
            lamna_web_ui_fields(call->json, masking, LAMNA_COUNT(masking), settings, err) &&

@@ -17,6 +17,8 @@ bool lamna_web_ui_fields(const json_t *object, const lamna_field *table, size_t 
 // object has none, `*out` stays.
 bool lamna_web_ui_choice(const json_t *object, const char *key, const char *const *names, int *out,
                          lamna_error *err);
+// A switch comes as a boolean, a number or a word, all of which the web UI takes.
+bool lamna_web_ui_is_on(const json_t *object, const char *key, bool usual);
 // The options that clients have set, then those in `object`, which may be NULL.
 bool lamna_web_ui_options(lamna_server *server, const json_t *object, lamna_settings *settings,
                           lamna_error *err);

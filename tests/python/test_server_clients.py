@@ -139,6 +139,21 @@ def test_a_size_for_the_second_pass(web_ui):
     assert web_ui.txt2img(**fields, hr_resize_x=120, hr_upscaler="Nearest").image.size == (120, 80)
 
 
+def test_switches_come_as_numbers_and_words_too(server):
+    def sizes(**fields):
+        return [decoded(i).size for i in server.ask("/sdapi/v1/txt2img", SMALL | fields)["images"]]
+
+    assert sizes(enable_hr=1) == sizes(enable_hr="True") == [(128, 128)]
+    assert sizes(enable_hr="false") == [(64, 64)]
+    assert sizes(send_images=0) == []
+
+
+def test_another_latent_mode_is_reported(web_ui):
+    result = web_ui.txt2img(**SMALL, enable_hr=True, hr_upscaler="Latent (bicubic)")
+    assert result.image.size == (128, 128)
+    assert "Latent (bicubic) is taken as Latent, which is bilinear." in result.info["notices"]
+
+
 def test_controlnet_units(web_ui, models, drawn, tmp_path):
     assert web_ui.controlnet_model_list() == ["controlnet/fox_canny"]
     assert "canny" in web_ui.controlnet_module_list() and web_ui.controlnet_version() == 3
