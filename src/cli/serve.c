@@ -23,6 +23,20 @@ static void on_notice(void *context, const char *text) {
     lamna_lock_leave(&console);
 }
 
+// A browser sends its origin in one form, and any other would be refused without a word.
+static void check_origins(const char *list) {
+    while (list && *(list += strspn(list, ", "))) {
+        const size_t size = strcspn(list, ", ");
+        const char *host = memmem(list, size, "://", 3);
+        const bool is_whole = host && strcspn(host + 3, "/*") >= (size_t)(list + size - host - 3);
+        if (!is_whole && !(size == 4 && strncmp(list, "null", size) == 0))
+            lamna_console_say("--allow-origin %.*s lets no page in; write each origin out, as in "
+                              "http://localhost:5001.",
+                              (int)size, list);
+        list += size;
+    }
+}
+
 static bool read_options(const lamna_arguments *a, lamna_server_options *o, lamna_error *err) {
     *o = (lamna_server_options){
         .host = first_of(lamna_argument(a, "--host"), NULL, "127.0.0.1"),
@@ -43,6 +57,7 @@ static bool read_options(const lamna_arguments *a, lamna_server_options *o, lamn
     };
     if (o->api_key && !*o->api_key)
         return lamna_fail(err, LAMNA_INVALID, "--api-key is empty; give a key");
+    check_origins(o->origins);
     if (!lamna_read_session_options(a, &a->settings, &o->session, err)) return false;
     o->session.notice = on_notice;
     if (!lamna_read_link_options(a, &o->nats, err)) return false;

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import io
 import json
+import re
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -203,6 +204,12 @@ def test_every_documented_route_exists(server):
         if "get" in methods and "{" not in path and path != "/api/events":
             server.ask(path)
     server.ask("/api/nonesuch", status=404)
+
+
+def test_an_origin_that_no_browser_sends_is_named(tmp_path, capfd):
+    wrong = ["*", "localhost:5001", "http://a.test/", "https://*.test"]
+    with Server(tmp_path, "--allow-origin", ",".join(["http://b.test:1", "null", *wrong])):
+        assert re.findall(r"--allow-origin (\S+) lets no page in", capfd.readouterr().err) == wrong
 
 
 def test_the_gallery_is_whatever_the_folder_holds(tmp_path):
