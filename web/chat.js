@@ -15,6 +15,7 @@ const log = byId("messages", HTMLElement);
 const say = byId("say", HTMLTextAreaElement);
 const send = byId("send", HTMLButtonElement);
 const problem = byId("chat-error", HTMLElement);
+const notice = byId("chat-notice", HTMLElement);
 const side = byId("chat-side", HTMLDetailsElement);
 const isWide = matchMedia("(min-width: 761px)");
 
@@ -22,6 +23,7 @@ const isWide = matchMedia("(min-width: 761px)");
 let current = { id: saved.newId(), system: "", messages: [] };
 /** @type {AbortController | null} of the reply that is on its way */
 let replying = null;
+let hasHeard = false; // from any model
 
 /** @param {unknown} error */
 function complain(error) {
@@ -82,7 +84,7 @@ function switchTo(conversation) {
   if (studio.chat_models.some(({ name }) => name === conversation.model)) {
     model.value = conversation.model ?? "";
   }
-  problem.textContent = "";
+  problem.textContent = notice.textContent = "";
   side.open = isWide.matches;
   draw();
   refreshChat();
@@ -109,9 +111,15 @@ async function stream(conversation, reply, signal) {
     stream_options: { include_usage: true },
   };
   const element = log.lastElementChild;
+  const isDefault = studio.chat_models.some(({ name, path }) => name === model.value && !path);
+  if (isDefault && !hasHeard) {
+    notice.textContent = "If this model is new here, it is downloaded first, which takes minutes.";
+  }
   await readEvents(
     await request("v1/chat/completions", { method: "POST", body: JSON.stringify(body), signal }),
-    ({ choices, usage, error }) => {
+    ({ choices, usage, notices, error }) => {
+      hasHeard = true;
+      notice.textContent = notices?.join(" ") ?? "";
       if (error) throw new Error(error.message);
       if (usage) {
         reply.remark = `${usage.completion_tokens} tokens · ${
@@ -140,6 +148,7 @@ async function ask() {
   try {
     await stream(conversation, reply, signal);
   } catch (error) {
+    notice.textContent = "";
     if (signal.aborted) reply.remark = "Stopped";
     else complain(error);
   }

@@ -88,9 +88,10 @@ async function showLibrary() {
   );
 }
 
-/** @param {{path: string}} model */
-function loadedRow({ path }) {
-  const title = path.startsWith("/") ? titleOf(path) : path || "The default model";
+/** @param {{path: string, kind: string}} model */
+function loadedRow({ path, kind }) {
+  const usual = `The default ${kind.replace("_", " ")}`;
+  const title = path.startsWith("/") ? titleOf(path) : path || usual;
   const unload = make("button", { ariaLabel: `Unload ${title}` }, "Unload");
   unload.onclick = () => {
     unload.disabled = true;

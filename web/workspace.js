@@ -161,6 +161,7 @@ function startFrom(file, tool, subject) {
   open(tool, { ...kept, ...subject, controls, init_image: file });
   if (tool === "guide") offerFirstControl();
   sourceWatchers.forEach((watcher) => watcher());
+  byId("workspace", HTMLElement).scrollTop = 0; // on a phone, the source lies above the result
 }
 
 /**

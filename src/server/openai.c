@@ -177,7 +177,9 @@ static json_t *completion(const lamna_call *call, bool is_piece, const char *tex
     // clang-format on
 }
 
-static json_t *with_usage(json_t *answer, const lamna_reply *reply) {
+static json_t *with_usage(json_t *answer, const lamna_ticket *ticket) {
+    const lamna_reply *reply = &ticket->reply;
+    json_object_set_new(answer, "notices", lamna_json_notices(ticket));
     // clang-format off
     json_object_set_new(answer, "usage", json_pack("{si si si s{si} sf}",
         "prompt_tokens", (int)reply->prompt_tokens,
@@ -212,8 +214,7 @@ static bool write_pieces(lamna_event_stream *stream) {
     send_piece(stream, "", &ticket->reply);
     if (json_is_true(
             json_object_get(json_object_get(call->json, "stream_options"), "include_usage")))
-        lamna_event_stream_send(stream,
-                                with_usage(completion(call, true, NULL, NULL), &ticket->reply));
+        lamna_event_stream_send(stream, with_usage(completion(call, true, NULL, NULL), ticket));
     lamna_print(&stream->out, "data: [DONE]\n\n");
     return false;
 }
@@ -231,7 +232,7 @@ static bool complete(lamna_call *call, lamna_error *err) {
     return lamna_answer_json(
         call,
         with_usage(completion(call, false, ticket->text.size ? ticket->text.data : "", reply),
-                   reply),
+                   ticket),
         err);
 }
 

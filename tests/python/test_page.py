@@ -370,6 +370,20 @@ def test_chat(page, server):
     server.ask(f"/api/chats/{chat['id']}", method="DELETE")
 
 
+def test_a_chat_says_which_model_stands_in_for_the_default(browser, tmp_path):
+    cached = tmp_path / "hub/models--HuggingFaceTB--SmolLM2-135M-Instruct"
+    write_chat_model(cached / "snapshots" / ("a" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("a" * 40)
+    with Server(tmp_path / "output", HF_HUB_CACHE=tmp_path / "hub") as bare:
+        page = browser.new_page()
+        page.goto(f"{bare.url}#chat")
+        expect(page.locator("#chat-model option")).to_have_count(1)
+        say(page, "Hi")
+        expect(page.locator("#chat-notice")).to_contain_text("far smaller, runs instead")
+        page.close()
+
+
 def test_a_conversation_that_another_window_continued_is_saved_beside_it(page, server):
     first = {
         "messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Ho"}]
@@ -505,6 +519,9 @@ def test_every_view_fits_in_light_and_dark(page, server, width):
     page.reload()
     expect(page.locator("html.dark")).to_have_count(0)
     button(page, "Inpaint").click()
+    page.locator("#strip button").first.click()
+    button(page, "Outpaint").click()
+    expect(page.locator("#source")).to_be_in_viewport(ratio=0.99)
     for view in ("Generate", "Edit", "Gallery", "Chat", "Models"):
         go(page, view)
         for element in (page.locator("main:visible"), page.locator("header")):
