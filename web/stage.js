@@ -104,6 +104,7 @@ function addRecent(picture) {
 
 export async function startStage() {
   image.addEventListener("load", () => fit(opener, image.naturalWidth, image.naturalHeight));
+  image.onerror = showAgain; // a preview goes with its job, or with the server
   opener.onclick = () => shown && openViewer(recent.includes(shown) ? recent : [shown], shown);
   actions.append(...toolButtons(() => /** @type {Picture} */ (shown)));
   watchSource(() => {

@@ -186,6 +186,16 @@ def test_previews_queue_stop_and_refusal(page):
     expect(page.locator("#form-error")).to_contain_text("nonesuch")
 
 
+def test_a_preview_that_does_not_come_leaves_the_last_picture(page, server):
+    run(page, server, **QUICK)
+    last = page.locator("#stage-picture").get_attribute("src")
+    page.route("**/preview?*", lambda route: route.abort())
+    fill(page, width=256, height=256, steps=200, batch_count=100)
+    with page.expect_event("requestfailed"):
+        page.keyboard.press("Control+Enter")
+    expect(page.locator("#stage-picture")).to_have_attribute("src", last)
+
+
 def test_live_mode_saves_nothing_until_asked(page, server):
     before = set(server.output.glob("*/*.png"))
     fill(page, width=64, height=64, steps=9)
