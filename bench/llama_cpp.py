@@ -3,7 +3,7 @@
 
 Both take a prompt of 512 tokens, and then 32 more one at a time. Each figure is the best of all
 runs, in tokens a second, since other programs can only slow a run down. Build Lamna first.
-llama.cpp's llama-bench must be on the path: `micromamba install -c conda-forge llama.cpp`.
+llama.cpp's llama-bench must be on the path, and be compiled for this processor to be a fair peer.
 """
 
 import argparse
