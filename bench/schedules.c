@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     const problem *problem;
-    lamna_schedule schedule;
+    lamna_hopper_schedule schedule;
     lamna_gpu_kernel kernel; // held, so that it is compiled once and in parallel
 } candidate;
 
@@ -94,7 +94,7 @@ static void list_candidates(const problem *p) {
     for (int m = 64; m <= 256; m *= 2)
         for (int n = 32; n <= 256 && n < outputs + 32; n += 32)
             for (size_t i = 0; i < LAMNA_COUNT(teams); i++) {
-                const lamna_schedule s = {m, n, teams[i][0], teams[i][1]};
+                const lamna_hopper_schedule s = {m, n, teams[i][0], teams[i][1]};
                 const int64_t blocks =
                     lamna_ceil_div(rows, m) * lamna_ceil_div(outputs, n) * s.splits;
                 const bool small = m * n < 128 * 128 && n < outputs;
@@ -113,7 +113,7 @@ static void compile(void *context, size_t index) {
 }
 
 // In microseconds; with no schedule, by the library.
-static double measure(const problem *p, const lamna_schedule *schedule) {
+static double measure(const problem *p, const lamna_hopper_schedule *schedule) {
     const lamna_program program = {LAMNA_STAGE_LOAD, p->dispatches, COPIES};
     if (!schedule && p->dispatches[0].attributes.gated) return 0;
     cuda->gpu.base.target.schedule = schedule;
@@ -153,11 +153,11 @@ int main(int argc, char **argv) {
     printf("%9s %9s %9s  microseconds\n", "library", "chosen", "fastest");
     for (size_t i = 0; i < problems.count; i++) {
         const problem *p = problems.items[i];
-        lamna_schedule best = lamna_schedule_choose(p->dispatches, &device->target);
+        lamna_hopper_schedule best = lamna_schedule_choose(p->dispatches, &device->target);
         double times[3] = {measure(p, NULL)};
         times[1] = times[2] = measure(p, &best);
         for (size_t j = 0; j < candidates.count; j++) {
-            const lamna_schedule *s = &candidates.items[j].schedule;
+            const lamna_hopper_schedule *s = &candidates.items[j].schedule;
             if (candidates.items[j].problem != p) continue;
             double time = measure(p, s);
             if (time < times[2]) times[2] = time, best = *s;

@@ -31,16 +31,16 @@ bool lamna_wgmma_applies(const lamna_dispatch *dispatch, const lamna_target *tar
            sizes_of(dispatch).rows < INT32_MAX / 2;
 }
 
-static int warpgroups_of(lamna_schedule schedule) {
+static int warpgroups_of(lamna_hopper_schedule schedule) {
     return schedule.tile_m > 64 ? 2 : 1;
 }
 
-static int64_t tiles_of(lamna_schedule schedule, const sizes *s) {
+static int64_t tiles_of(lamna_hopper_schedule schedule, const sizes *s) {
     return lamna_ceil_div(s->rows, (int64_t)schedule.tile_m * schedule.cluster) * schedule.cluster *
            lamna_ceil_div(s->weight_rows, schedule.tile_n);
 }
 
-bool lamna_schedule_fits(lamna_schedule schedule, const lamna_dispatch *dispatch,
+bool lamna_schedule_fits(lamna_hopper_schedule schedule, const lamna_dispatch *dispatch,
                          const lamna_target *target) {
     const sizes s = sizes_of(dispatch);
     const int64_t area = (int64_t)schedule.tile_m * schedule.tile_n, tiles = tiles_of(schedule, &s);
@@ -58,7 +58,8 @@ bool lamna_schedule_fits(lamna_schedule schedule, const lamna_dispatch *dispatch
 }
 
 // In clock cycles, fitted to an H100. bench/schedules.c compares its choices with the fastest.
-static double expected_cycles(lamna_schedule schedule, const sizes *s, const lamna_target *target) {
+static double expected_cycles(lamna_hopper_schedule schedule, const sizes *s,
+                              const lamna_target *target) {
     const double multiply = (double)schedule.tile_m * schedule.tile_n / 32; // a step's
     const double rows = schedule.tile_m + schedule.tile_n;                  // that a step fetches
     const double items = (double)(tiles_of(schedule, s) * schedule.splits);
@@ -73,25 +74,26 @@ static double expected_cycles(lamna_schedule schedule, const sizes *s, const lam
 
 // Sharing weights in a cluster makes no kernel faster alone. But a full chip runs at its power
 // limit, and there the traffic that it saves is worth a percent.
-static bool gains_from_clusters(lamna_schedule schedule, const sizes *s,
+static bool gains_from_clusters(lamna_hopper_schedule schedule, const sizes *s,
                                 const lamna_target *target) {
     return schedule.splits == 1 && schedule.tile_m * schedule.tile_n > 128 * 128 &&
            s->steps >= 20 && s->rows % (2 * (int64_t)schedule.tile_m) == 0 &&
            tiles_of(schedule, s) * 10 >= (int64_t)target->processors * 9;
 }
 
-lamna_schedule lamna_schedule_choose(const lamna_dispatch *dispatch, const lamna_target *target) {
+lamna_hopper_schedule lamna_schedule_choose(const lamna_dispatch *dispatch,
+                                            const lamna_target *target) {
     static const int splits[] = {1, 2, 3, 4, 6, 8, 12};
     if (target->schedule && lamna_schedule_fits(*target->schedule, dispatch, target))
         return *target->schedule;
 
     const sizes s = sizes_of(dispatch);
-    lamna_schedule best = {0};
+    lamna_hopper_schedule best = {0};
     double least = INFINITY;
     for (int m = 64; m <= 256; m *= 2)
         for (int n = 32; n <= 256; n += 32)
             for (size_t i = 0; i < LAMNA_COUNT(splits); i++) {
-                const lamna_schedule schedule = {m, n, 1, splits[i]};
+                const lamna_hopper_schedule schedule = {m, n, 1, splits[i]};
                 double cycles = expected_cycles(schedule, &s, target);
                 if (cycles < least && lamna_schedule_fits(schedule, dispatch, target))
                     best = schedule, least = cycles;
@@ -101,7 +103,7 @@ lamna_schedule lamna_schedule_choose(const lamna_dispatch *dispatch, const lamna
 }
 
 void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *target,
-                       lamna_schedule schedule, lamna_kernel *kernel) {
+                       lamna_hopper_schedule schedule, lamna_kernel *kernel) {
     const sizes s = sizes_of(dispatch);
     const lamna_attributes *attributes = &dispatch->attributes;
     const lamna_operand *image_bias = &dispatch->operands[LAMNA_IMAGE_BIAS];

@@ -73,18 +73,19 @@ enum { LAMNA_SOFTMAX_LIFT = 1024 };
 void lamna_print_softmax(const lamna_dispatch *dispatch, int64_t pitch, lamna_kernel *kernel);
 
 // How a contraction is cut up on Hopper.
-typedef struct lamna_schedule {
+typedef struct lamna_hopper_schedule {
     int tile_m;  // 64, 128 or 256 rows
     int tile_n;  // 32 to 256 rows of weights, in steps of 32
     int cluster; // 1, or 2 blocks that share their weights
     int splits;  // blocks that share a tile's channels
-} lamna_schedule;
+} lamna_hopper_schedule;
 
 bool lamna_wgmma_applies(const lamna_dispatch *dispatch, const lamna_target *target);
-bool lamna_schedule_fits(lamna_schedule schedule, const lamna_dispatch *dispatch,
+bool lamna_schedule_fits(lamna_hopper_schedule schedule, const lamna_dispatch *dispatch,
                          const lamna_target *target);
 // The one that a cost model expects to be fastest.
-lamna_schedule lamna_schedule_choose(const lamna_dispatch *dispatch, const lamna_target *target);
+lamna_hopper_schedule lamna_schedule_choose(const lamna_dispatch *dispatch,
+                                            const lamna_target *target);
 
 // The kernel takes four tensor maps after its arguments. Those of x, in boxes of tile_m rows or
 // windows, and of the weights, in boxes of tile_n rows (half as many if gated or in a cluster), are
@@ -92,7 +93,7 @@ lamna_schedule lamna_schedule_choose(const lamna_dispatch *dispatch, const lamna
 // LAMNA_BOX_BYTES; where the result is doubled, each of its rows is two pixels.
 enum { LAMNA_STEP_BYTES = 128, LAMNA_BOX_BYTES = 64 };
 void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *target,
-                       lamna_schedule schedule, lamna_kernel *kernel);
+                       lamna_hopper_schedule schedule, lamna_kernel *kernel);
 
 // Hopper's attention. Its kernel takes tensor maps of q, k and v, in boxes of one head that are
 // LAMNA_STEP_BYTES wide, and 64 queries or as many keys as lamna_wgmma_attention_tile() gives.

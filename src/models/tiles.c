@@ -25,7 +25,7 @@ static lamna_value fade(lamna_graph *g, lamna_value earlier, lamna_value x, int 
                       axis);
 }
 
-lamna_value lamna_in_tiles(lamna_graph *g, lamna_value x, const lamna_tiling *t) {
+lamna_value lamna_in_tiles(lamna_graph *g, lamna_value x, const lamna_tile_grid *t) {
     const int64_t rows = tiles_along(lamna_dim(g, x, 1), t->side),
                   columns = tiles_along(lamna_dim(g, x, 2), t->side);
     const int64_t shared = t->result_side / 4, own = 3 * shared;

@@ -256,7 +256,7 @@ static lamna_value per_channel(lamna_graph *g, const lamna_numbers *numbers) {
 
 lamna_value lamna_vae_encode(lamna_graph *g, const lamna_vae_config *c, lamna_value picture,
                              lamna_dtype dtype) {
-    const lamna_tiling tiling = {(int64_t)c->tile * lamna_vae_factor(c), c->tile, encode, c};
+    const lamna_tile_grid tiling = {(int64_t)c->tile * lamna_vae_factor(c), c->tile, encode, c};
     lamna_value x = lamna_cast(g, picture, dtype);
     x = c->tile ? lamna_in_tiles(g, x, &tiling) : encode(g, c, x);
     if (c->tiny) return lamna_scale(g, lamna_cast(g, x, LAMNA_F32), c->scale);
@@ -279,7 +279,7 @@ lamna_value lamna_vae_decode(lamna_graph *g, const lamna_vae_config *c, lamna_va
     lamna_value z = lamna_scale(g, latent, 1.0 / c->scale);
     if (c->mean.count)
         z = lamna_add(g, lamna_mul(g, z, per_channel(g, &c->spread)), per_channel(g, &c->mean));
-    const lamna_tiling tiling = {c->tile, (int64_t)c->tile * lamna_vae_factor(c), decode, c};
+    const lamna_tile_grid tiling = {c->tile, (int64_t)c->tile * lamna_vae_factor(c), decode, c};
     z = lamna_cast(g, z, dtype);
     return c->tile ? lamna_in_tiles(g, z, &tiling) : decode(g, c, z);
 }

@@ -34,8 +34,9 @@ typedef struct lamna_target {
     bool has_bf16;
     bool fuses_pictures; // it takes the ops of compile/pictures.h
     bool has_fp8;
-    bool has_wgmma;                        // Hopper's matrix instructions and its copy engine
-    const struct lamna_schedule *schedule; // taken wherever it fits, to test or time it; or NULL
+    bool has_wgmma; // Hopper's matrix instructions and its copy engine
+    const struct lamna_hopper_schedule
+        *schedule; // taken wherever it fits, to test or time it; or NULL
 
     // Of a GPU.
     lamna_dialect dialect;

@@ -104,13 +104,13 @@ static bool find_wording(lamna_prompt *prompt, lamna_table *known, const char *t
     return lamna_table_put(known, key, *index, err) && lamna_prompt_add_wording(prompt, text, err);
 }
 
-static bool add_wordings(lamna_prompt *prompt, const lamna_edits *edits, lamna_error *err) {
+static bool add_wordings(lamna_prompt *prompt, const lamna_prompt_edits *edits, lamna_error *err) {
     size_t *wording_at = lamna_pool_alloc(&prompt->pool, (size_t)edits->steps, sizeof(size_t), err);
     lamna_table known = {0};
     bool ok = (prompt->wording_at = wording_at) != NULL, varies = true;
     for (int step = 0; ok && varies && step < edits->steps; step++) {
         lamna_buffer text = {0};
-        varies = lamna_edits_apply(edits, step, &text);
+        varies = lamna_prompt_edits_apply(edits, step, &text);
         ok = lamna_buffer_check(&text, err) &&
              find_wording(prompt, &known, text.data, &wording_at[step], err);
         lamna_buffer_release(&text);
@@ -121,12 +121,12 @@ static bool add_wordings(lamna_prompt *prompt, const lamna_edits *edits, lamna_e
 
 bool lamna_prompt_parse(const char *text, int steps, lamna_prompt *out, lamna_error *err) {
     lamna_buffer words = {0};
-    lamna_edits edits = {0};
+    lamna_prompt_edits edits = {0};
     *out = (lamna_prompt){0};
     if (!text) text = "";
 
     bool ok = check_text(text, err) && take_loras(out, text, &words, err) &&
-              lamna_edits_find(words.data, LAMNA_MAX(steps, 1), &edits, err) &&
+              lamna_prompt_edits_find(words.data, LAMNA_MAX(steps, 1), &edits, err) &&
               add_wordings(out, &edits, err);
     if (ok && !out->warning && strstr(words.data, " AND "))
         out->warning = "AND in the prompt is read as a word: Lamna does not blend several prompts";

@@ -13,8 +13,9 @@ static size_t skip_character(const char *text, size_t at) {
     return at + (text[at] == '\\' && text[at + 1] ? 2 : 1);
 }
 
-bool lamna_edits_find(const char *text, int steps, lamna_edits *out, lamna_error *err) {
-    *out = (lamna_edits){.text = text, .size = strlen(text), .steps = steps};
+bool lamna_prompt_edits_find(const char *text, int steps, lamna_prompt_edits *out,
+                             lamna_error *err) {
+    *out = (lamna_prompt_edits){.text = text, .size = strlen(text), .steps = steps};
     out->closer = lamna_alloc(out->size, sizeof *out->closer, err);
     if (!out->closer) return false;
 
@@ -34,19 +35,19 @@ bool lamna_edits_find(const char *text, int steps, lamna_edits *out, lamna_error
 }
 
 // The text up to the next `separator` that no inner group holds, or up to the end.
-static span first_part(const lamna_edits *edits, span whole, char separator) {
+static span first_part(const lamna_prompt_edits *edits, span whole, char separator) {
     size_t at = whole.start;
     while (at < whole.end && edits->text[at] != separator)
         at = edits->closer[at] ? edits->closer[at] + 1 : skip_character(edits->text, at);
     return (span){whole.start, at};
 }
 
-static span part(const lamna_edits *edits, span whole, char separator, size_t index) {
+static span part(const lamna_prompt_edits *edits, span whole, char separator, size_t index) {
     for (; index > 0; index--) whole.start = first_part(edits, whole, separator).end + 1;
     return first_part(edits, whole, separator);
 }
 
-static size_t count_parts(const lamna_edits *edits, span whole, char separator) {
+static size_t count_parts(const lamna_prompt_edits *edits, span whole, char separator) {
     size_t count = 0;
     for (; whole.start <= whole.end; count++)
         whole.start = first_part(edits, whole, separator).end + 1;
@@ -54,7 +55,7 @@ static size_t count_parts(const lamna_edits *edits, span whole, char separator) 
 }
 
 // Finds what the inside of a pair of square brackets stands for, unless it is no edit.
-static bool choose(const lamna_edits *edits, span inside, int step, span *chosen) {
+static bool choose(const lamna_prompt_edits *edits, span inside, int step, span *chosen) {
     size_t turns = count_parts(edits, inside, '|'), stages = count_parts(edits, inside, ':');
     if (turns > 1) {
         *chosen = part(edits, inside, '|', (size_t)step % turns);
@@ -75,7 +76,7 @@ static bool choose(const lamna_edits *edits, span inside, int step, span *chosen
     return true;
 }
 
-static bool apply(const lamna_edits *edits, span whole, int step, lamna_buffer *out) {
+static bool apply(const lamna_prompt_edits *edits, span whole, int step, lamna_buffer *out) {
     bool edited = false;
     for (size_t at = whole.start; at < whole.end; at++) {
         size_t closer = edits->closer[at];
@@ -93,6 +94,6 @@ static bool apply(const lamna_edits *edits, span whole, int step, lamna_buffer *
     return edited;
 }
 
-bool lamna_edits_apply(const lamna_edits *edits, int step, lamna_buffer *out) {
+bool lamna_prompt_edits_apply(const lamna_prompt_edits *edits, int step, lamna_buffer *out) {
     return apply(edits, (span){0, edits->size}, step, out);
 }

@@ -111,7 +111,7 @@ static bool make_seeded(lamna_checkpoint *checkpoint, const char *name, lamna_er
 
 static bool read_vae_file(lamna_component *vae, const char *path, lamna_error *err) {
     lamna_tensors *file = NULL;
-    lamna_network found = {0};
+    lamna_found_network found = {0};
     bool ok =
         lamna_tensors_open(path, &file, err) &&
         lamna_network_find(file, (lamna_network_query){LAMNA_PART_VAE, .bare = true}, &found, err);

@@ -114,7 +114,7 @@ bool lamna_model_index_check(const json_t *index, lamna_error *err) {
 static bool read_network(lamna_component *component, lamna_part part, const char *folder,
                          lamna_error *err) {
     lamna_tensors *stored = NULL;
-    lamna_network found = {0};
+    lamna_found_network found = {0};
     bool ok = lamna_tensors_open_folder(folder, &stored, err) &&
               lamna_identify_check(stored, err) &&
               lamna_network_find(stored, (lamna_network_query){part, .bare = true}, &found, err);

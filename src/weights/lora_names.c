@@ -147,6 +147,6 @@ bool lamna_lora_key_read(const lamna_lora_names *names, const char *key, lamna_l
     if (endings[e].bias)
         weight = lamna_tensors_findf(set, "%.*s.bias",
                                      (int)(strlen(weight->name) - strlen(".weight")), weight->name);
-    *out = (lamna_lora_key){part, weight, (lamna_role)endings[e].role, (int)endings[e].form};
+    *out = (lamna_lora_key){part, weight, (lamna_lora_role)endings[e].role, (int)endings[e].form};
     return weight != NULL;
 }

@@ -16,12 +16,12 @@ typedef enum {
     LAMNA_ROLE_MAGNITUDES,        // of outputs or of inputs, as their shape says
     LAMNA_ROLE_OUTPUT_MAGNITUDES, // whatever their shape
     LAMNA_ROLE_COUNT
-} lamna_role;
+} lamna_lora_role;
 
 typedef struct {
     lamna_part part;
     const lamna_tensor *weight; // the model's
-    lamna_role role;
+    lamna_lora_role role;
     int form; // a lamna_patch_form
 } lamna_lora_key;
 

@@ -9,14 +9,14 @@
 enum { MOST_LEVELS = 8, MOST_LAYERS = 8, MOST_TEXT_LAYERS = 64 };
 
 struct lamna_name_pair {
-    lamna_prefix sides[2]; // by lamna_tradition
+    lamna_name_prefix sides[2]; // by lamna_tradition
     bool dropped;
 };
 
 typedef const char *const leaf[2]; // what follows a block's prefix, by lamna_tradition
 
-lamna_prefix lamna_prefixf(const char *format, ...) {
-    lamna_prefix made;
+lamna_name_prefix lamna_prefixf(const char *format, ...) {
+    lamna_name_prefix made;
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(made.text, sizeof made.text, format, arguments);
@@ -24,7 +24,7 @@ lamna_prefix lamna_prefixf(const char *format, ...) {
     return made;
 }
 
-static void pair(lamna_naming *naming, lamna_prefix original, lamna_prefix diffusers) {
+static void pair(lamna_naming *naming, lamna_name_prefix original, lamna_name_prefix diffusers) {
     if (!LAMNA_PUSH(naming->pairs, NULL, (struct lamna_name_pair){{original, diffusers}}))
         naming->failed = true;
 }
@@ -49,7 +49,7 @@ void lamna_naming_release(lamna_naming *naming) {
 }
 
 // `leaves` ends with an empty row.
-static void block(lamna_naming *naming, lamna_prefix original, lamna_prefix diffusers,
+static void block(lamna_naming *naming, lamna_name_prefix original, lamna_name_prefix diffusers,
                   leaf *leaves) {
     for (; (*leaves)[0]; leaves++)
         pair(naming, lamna_prefixf("%s%s", original.text, (*leaves)[0]),
@@ -113,7 +113,7 @@ static void unet_level(lamna_naming *naming, const lamna_tensors *unet, int leve
 }
 
 void lamna_naming_unet(lamna_naming *naming, const lamna_tensors *unet) {
-    block(naming, (lamna_prefix){0}, (lamna_prefix){0}, unet_top);
+    block(naming, (lamna_name_prefix){0}, (lamna_name_prefix){0}, unet_top);
     for (int i = 0; i < 2; i++)
         block(naming, lamna_prefixf("middle_block.%d.", 2 * i),
               lamna_prefixf("mid_block.resnets.%d.", i), unet_resnet);
@@ -135,7 +135,7 @@ static leaf controlnet_top[] = {
 
 void lamna_naming_controlnet(lamna_naming *naming, const lamna_tensors *controlnet) {
     enum { HINT_BLOCKS = 6 };
-    block(naming, (lamna_prefix){0}, (lamna_prefix){0}, controlnet_top);
+    block(naming, (lamna_name_prefix){0}, (lamna_name_prefix){0}, controlnet_top);
     for (int i = 0; i < HINT_BLOCKS; i++)
         pair(naming, lamna_prefixf("input_hint_block.%d.", 2 * i + 2),
              lamna_prefixf("controlnet_cond_embedding.blocks.%d.", i));
@@ -205,7 +205,7 @@ static leaf open_clip_layer[] = {
 };
 
 void lamna_naming_open_clip(lamna_naming *naming, const lamna_tensors *encoder) {
-    block(naming, (lamna_prefix){0}, (lamna_prefix){0}, open_clip_top);
+    block(naming, (lamna_name_prefix){0}, (lamna_name_prefix){0}, open_clip_top);
     int layers = lamna_tensors_run(encoder, "transformer.resblocks.", ".ln_1.weight") +
                  lamna_tensors_run(encoder, "text_model.encoder.layers.", ".layer_norm1.weight");
     for (int i = 0; i < LAMNA_MIN(layers, MOST_TEXT_LAYERS); i++)

@@ -8,9 +8,9 @@ typedef enum { LAMNA_ORIGINAL, LAMNA_DIFFUSERS } lamna_tradition;
 
 typedef struct {
     char text[96];
-} lamna_prefix;
+} lamna_name_prefix;
 
-LAMNA_PRINTF(1) lamna_prefix lamna_prefixf(const char *format, ...);
+LAMNA_PRINTF(1) lamna_name_prefix lamna_prefixf(const char *format, ...);
 
 // Starts as {0}. The first pair that matches counts. Like a buffer, it remembers a failure.
 typedef struct {

@@ -212,20 +212,20 @@ static lamna_tensors *translate(lamna_tensors *file, const char *prefix, const d
     return reshape(renamed, from->after, err);
 }
 
-static bool look_under(lamna_tensors *file, lamna_part part, const char *prefix, lamna_network *out,
-                       lamna_error *err) {
+static bool look_under(lamna_tensors *file, lamna_part part, const char *prefix,
+                       lamna_found_network *out, lamna_error *err) {
     if (part == LAMNA_PART_TEXT_ENCODER_2) part = LAMNA_PART_TEXT_ENCODER;
     for (const dialect *d = dialects; !out->tensors && d < dialects + LAMNA_COUNT(dialects); d++) {
         if (d->part != part || !lamna_tensors_findf(file, "%s%s", prefix, d->marker)) continue;
-        *out = (lamna_network){translate(file, prefix, d, err), prefix, d->original};
+        *out = (lamna_found_network){translate(file, prefix, d, err), prefix, d->original};
         if (!out->tensors) return lamna_fail_within(err, "%s", file->origin);
     }
     return true;
 }
 
-bool lamna_network_find(lamna_tensors *file, lamna_network_query query, lamna_network *out,
+bool lamna_network_find(lamna_tensors *file, lamna_network_query query, lamna_found_network *out,
                         lamna_error *err) {
-    *out = (lamna_network){0};
+    *out = (lamna_found_network){0};
     if (query.ema) return look_under(file, query.part, ema_place, out, err);
     for (const char *const *place = places[query.part]; *place; place++)
         if (!look_under(file, query.part, *place, out, err)) return false;

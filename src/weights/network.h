@@ -13,9 +13,9 @@ typedef struct {
     lamna_tensors *tensors; // NULL where the file has no such network
     const char *prefix;     // under which it was found
     bool original;          // whether it had the original names
-} lamna_network;
+} lamna_found_network;
 
-bool lamna_network_find(lamna_tensors *file, lamna_network_query query, lamna_network *out,
+bool lamna_network_find(lamna_tensors *file, lamna_network_query query, lamna_found_network *out,
                         lamna_error *err);
 
 // Whether the file is a checkpoint, whole or not.

@@ -14,7 +14,8 @@
 typedef struct {
     lamna_checkpoint *checkpoint;
     lamna_tensors *file;
-    lamna_network text; // the first text encoder as it was found; the checkpoint owns its tensors
+    lamna_found_network
+        text; // the first text encoder as it was found; the checkpoint owns its tensors
 } reader;
 
 static bool note(reader *r, const char *text, lamna_error *err) {
@@ -23,7 +24,7 @@ static bool note(reader *r, const char *text, lamna_error *err) {
 }
 
 static bool find_unet(reader *r, bool want_ema, lamna_error *err) {
-    lamna_network plain = {0}, averaged = {0};
+    lamna_found_network plain = {0}, averaged = {0};
     bool ok = lamna_network_find(r->file, (lamna_network_query){LAMNA_PART_UNET, .bare = true},
                                  &plain, err) &&
               lamna_network_find(r->file, (lamna_network_query){LAMNA_PART_UNET, .ema = true},
@@ -51,7 +52,7 @@ static bool find_unet(reader *r, bool want_ema, lamna_error *err) {
 static bool find_networks(reader *r, bool want_ema, lamna_error *err) {
     if (!find_unet(r, want_ema, err)) return false;
     for (lamna_part part = LAMNA_PART_VAE; lamna_part_is_network(part); part++) {
-        lamna_network found;
+        lamna_found_network found;
         if (!lamna_network_find(r->file, (lamna_network_query){part}, &found, err)) return false;
         r->checkpoint->parts[part].tensors = found.tensors;
         if (part == LAMNA_PART_TEXT_ENCODER) r->text = found;

@@ -98,7 +98,7 @@ TEST(kernels_compile_for_turing_ampere_and_hopper) {
 }
 
 // Large and small tiles, each alone, in clusters and split.
-static const lamna_schedule schedules[] = {
+static const lamna_hopper_schedule schedules[] = {
     {64, 32, 1, 1},   {64, 64, 1, 3},   {64, 256, 2, 1},  {128, 64, 1, 2},
     {128, 96, 2, 1},  {128, 128, 1, 1}, {128, 160, 2, 1}, {128, 192, 1, 2},
     {128, 256, 1, 1}, {128, 256, 2, 1}, {256, 64, 1, 3},  {256, 128, 2, 1},
@@ -113,7 +113,7 @@ typedef struct {
 
 static void try_schedule(void *context, size_t index) {
     examination *e = context;
-    const lamna_schedule *s = &schedules[index];
+    const lamna_hopper_schedule *s = &schedules[index];
     lamna_engine *engine;
     lamna_error err;
     bool opened = lamna_engine_open(&(lamna_engine_options){"cuda"}, &engine, &err);

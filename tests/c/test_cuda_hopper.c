@@ -187,14 +187,14 @@ TEST(the_plans_take_those_forms_and_their_kernels_compile) {
 }
 
 // The first fits nothing, and so leaves the choice to the cost model.
-static const lamna_schedule schedules[] = {
+static const lamna_hopper_schedule schedules[] = {
     {256, 256, 1, 1}, {64, 64, 1, 1},   {64, 256, 1, 2},  {128, 64, 2, 1},
     {128, 160, 2, 1}, {128, 256, 2, 1}, {256, 128, 1, 1},
 };
 
 // In fp8 the GPU must round as the reference did, but for the few numbers that lie on a boundary.
 static void try_schedule(void *failures, size_t index) {
-    const lamna_schedule *s = &schedules[index];
+    const lamna_hopper_schedule *s = &schedules[index];
     lamna_engine *engine;
     lamna_error err;
     const bool opened = lamna_engine_open(&(lamna_engine_options){"cuda"}, &engine, &err);

@@ -67,7 +67,7 @@ static int map_windows(lamna_cu_tensor_map *map, lamna_address address,
 
 static bool queue_contraction(lamna_gpu_call *call, const lamna_gpu_method *method,
                               lamna_error *err) {
-    const lamna_schedule *schedule = method->state;
+    const lamna_hopper_schedule *schedule = method->state;
     const lamna_dispatch *dispatch = call->dispatch;
     const lamna_operand *x = &dispatch->operands[LAMNA_X], *w = &dispatch->operands[LAMNA_W];
     const uint64_t *at = call->arguments.operands;
@@ -96,7 +96,7 @@ bool lamna_cuda_wgmma(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gp
     const lamna_target *target = &cuda->gpu.base.target;
     if (!lamna_wgmma_applies(dispatch, target))
         return lamna_fail(err, LAMNA_UNSUPPORTED, "wgmma does not take it");
-    lamna_schedule *schedule = lamna_alloc(1, sizeof *schedule, err);
+    lamna_hopper_schedule *schedule = lamna_alloc(1, sizeof *schedule, err);
     if (!schedule) return false;
     *schedule = lamna_schedule_choose(dispatch, target);
     *method = (lamna_gpu_method){queue_contraction, lamna_free, schedule, .prefetches = true};

@@ -29,7 +29,7 @@ static int fuzz_reader(bool (*read)(lamna_tensors *, lamna_mapping, lamna_error 
         read_ends(set);
         lamna_identify_kind(set);
         for (lamna_part part = 0; part <= LAMNA_PART_TEXT_ENCODER; part++) {
-            lamna_network found;
+            lamna_found_network found;
             lamna_network_find(set, (lamna_network_query){part, .bare = true}, &found, &err);
             read_ends(found.tensors);
             lamna_tensors_close(found.tensors);
