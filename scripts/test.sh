@@ -7,8 +7,8 @@ With no mode: the linters, the C tests and the Python tests.
   --gpu        the C and Python tests; fails when there is no GPU
   --published  download the published models, and compare Lamna with diffusers on them
   --long       the tests that take too long for CI: soaks, whole sweeps, other systems
-  --sanitize   the C tests under AddressSanitizer and UndefinedBehaviorSanitizer, and
-               embedding, the server and the cluster under ThreadSanitizer
+  --sanitize   the C tests, the server and the cluster under AddressSanitizer and
+               UndefinedBehaviorSanitizer, and the threaded ones under ThreadSanitizer
   --lint       clang-format, clang-tidy, ruff, mypy, shellcheck and deno"
 
 venv=${LAMNA_VENV:-$root/.venv}
@@ -94,6 +94,12 @@ test_c() {
     stage ctest ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error
 }
 
+check_servers() {
+    prepare_python && prepare_nats &&
+        LAMNA_BUILD=$build-sanitize "$venv/bin/python" -m pytest \
+            tests/python/test_{server,server_clients,server_jobs,gallery,cluster,threads}.py
+}
+
 # Unoptimised and without the CPU's kernels, since building takes far longer than the test.
 check_threads() (
     lock "$build-threads"
@@ -136,7 +142,11 @@ run_tests() {
     --gpu) offer_nvidia; test_c "$build"; test_python --gpu "$@" ;;
     --published) offer_nvidia; test_python --published -m published "$@" ;;
     --long) install_packages "${long_packages[@]}"; test_python --long -m long "$@" ;;
-    --sanitize) test_c "$build-sanitize"; stage ThreadSanitizer check_threads ;;
+    --sanitize)
+        test_c "$build-sanitize"
+        stage AddressSanitizer check_servers
+        stage ThreadSanitizer check_threads
+        ;;
     --lint) lint ;;
     esac
     ((${#failed_stages[@]} == 0)) || die "failed: ${failed_stages[*]}"
