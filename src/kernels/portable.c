@@ -55,6 +55,7 @@ void lamna_portable_begin(lamna_kernel *kernel, const lamna_dispatch *dispatch,
     LAMNA_DEFINE(kernel, {"DTYPE", dtype}, {"RESULT_DTYPE", dispatch->result.dtype},
                  {"SUBGROUP", target->subgroup}, {"HAS_F16", target->has_f16},
                  {"MATRIX", room && f.matrix});
+    if (target->in_step) LAMNA_DEFINE(kernel, {"IN_STEP", 1});
     if (room)
         LAMNA_DEFINE(kernel, {"ROOM", room}, {"TEAM", f.team}, {"FRAG_M", f.m}, {"FRAG_N", f.n},
                      {"FRAG_K", f.k});

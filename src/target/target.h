@@ -46,6 +46,7 @@ typedef struct lamna_target {
     int registers;    // that a thread can have without much loss
     int pool_kb;  // of shared memory, for all the blocks on a processor; 0 where it is not known
     bool has_f16; // conversions to it round to nearest even
+    bool in_step; // a subgroup is one vector of a CPU, whose lanes need not wait for each other
 
     // Limits, where they are not 0.
     size_t largest_block; // of memory: a multiple of 256

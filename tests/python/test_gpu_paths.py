@@ -28,6 +28,7 @@ def assert_silent(result):
         ("", ["f16 matmul GEGLU odd", "-bf16"]),
         ("", ["f16 conv 3 to 24", "-bf16"]),
         ("", ["f16 attention causal 8", "-bf16"]),
+        ("", ["f16 attention sharp", "-bf16"]),
         (PLAIN, ["f16 attention fused 512", "-bf16"]),
         (PLAIN, ["f16 language", "-bf16"]),
         (PLAIN, ["f32 picture"]),

@@ -212,6 +212,7 @@ static void describe(lamna_vulkan_card *card, const lamna_card *named, const rep
         limited("allocation", LAMNA_MIN(largest, 4000U << 20)) / LAMNA_ALIGNMENT * LAMNA_ALIGNMENT;
     target->workspace_bytes = LAMNA_MIN(target->workspace_bytes, target->largest_block);
     target->has_f16 = limited("f16", r->has12.shaderFloat16 && r->v12.shaderRoundingModeRTEFloat16);
+    target->in_step = r->v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
     choose_subgroup(card, r);
     if (limited("matrix", wants_matrix)) choose_matrix(card, r);
 

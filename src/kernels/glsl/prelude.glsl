@@ -84,7 +84,14 @@ uint atomic_and(u64 address, uint bits) { return atomicAnd(Changing(address).bit
 
 float shuffle_xor(float value, int step) { return subgroupShuffleXor(value, uint(step)); }
 bool subgroup_any(bool mine) { return subgroupAny(mine); }
+
+// lavapipe counts a subgroup's barrier as one of the block's, so a subgroup that meets more of them
+// than its neighbours would fall behind.
+#ifdef IN_STEP
+void subgroup_sync() { subgroupMemoryBarrierShared(); }
+#else
 void subgroup_sync() { subgroupBarrier(); }
+#endif
 
 float from_f16(uint bits) { return unpackHalf2x16(bits).x; }
 
