@@ -14,7 +14,7 @@ This package holds the command line, the web studio and the C library.")
 # dpkg-shlibdeps finds what is linked. It cannot see what is read, or loaded at run time.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libvulkan1, libshaderc1")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libvulkan1, libshaderc1, glslc")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "mesa-vulkan-drivers, nats-server, python3-pip, unzip")
 # With this, CPack also has ldconfig run.
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)

@@ -13,7 +13,7 @@ engine_packages=(
     libpng-dev
     libssl-dev
     libutf8proc-dev
-    libvulkan-dev libshaderc1
+    libvulkan-dev libshaderc1 glslc
     libwebp-dev
     libxxhash-dev
     libzip-dev

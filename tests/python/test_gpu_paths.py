@@ -48,6 +48,16 @@ def test_embedding_on_lavapipe(tool, lavapipe):
     assert_silent(tool("test_embedding", "vulkan", env=lavapipe | {"LAMNA_REQUIRE_GPU": 1}))
 
 
+def test_the_systems_own_compiler_is_enough(lamna, tool, lavapipe, tmp_path):
+    """What ./lamna installs for a user, without the newer shaderc of the other tests."""
+    env = lavapipe | {"LAMNA_CACHE": tmp_path, "LAMNA_REQUIRE_GPU": 1, "LAMNA_VULKAN_LIMITS": PLAIN}
+    assert_silent(tool("test_ops", "vulkan", "f16 matmul GEGLU odd", "-bf16", env=env))
+    assert_silent(tool("test_embedding", "vulkan", env=env))
+
+    bare = lamna("devices", env=env | {"PATH": tmp_path}).stdout
+    assert "=> vulkan://0" in bare or "install glslc" in bare  # the first where the library loads
+
+
 def test_imported_memory_on_lavapipe(tool, lavapipe):
     result = tool("test_vulkan_import", env=lavapipe | {"LAMNA_REQUIRE_GPU": 1})
     assert_silent(result)

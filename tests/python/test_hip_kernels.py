@@ -109,7 +109,8 @@ def rocm():
 
 @pytest.mark.long
 def test_amds_runtime_has_every_function(lamna, rocm):
-    listed = lamna("devices", env={"ROCM_PATH": rocm}).stdout
+    # conda-forge's build needs its own C++ library, and Mesa would load the system's first.
+    listed = lamna("devices", env={"ROCM_PATH": rocm, "LD_LIBRARY_PATH": rocm / "lib"}).stdout
     assert "HIP sees no GPU" in listed or "hip://0" in listed
 
 

@@ -31,6 +31,15 @@ def test_dumping_for_an_absent_card(lamna, tmp_path, target, device, extension, 
     assert wanted in text and not (unwanted and unwanted in text)
 
 
+def test_a_runtime_that_does_not_load_is_not_called_missing(lamna, devices, tmp_path):
+    if "hip://0" in devices:
+        pytest.skip("the system's runtime would load in its place")
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "libamdhip64.so.6").write_text("damaged")
+    listed = lamna("devices", env={"ROCM_PATH": tmp_path}).stdout
+    assert re.search(r"HIP runtime does not load: .*libamdhip64.so.6", listed), listed
+
+
 def test_an_absent_card_keeps_to_vulkans_operands(lamna, tmp_path):
     lamna("bench", "sd15-step", "--target", "rdna2", "--dump", tmp_path)
     text = "".join(path.read_text() for path in tmp_path.glob("*map*.comp"))
