@@ -209,7 +209,8 @@ static void rank_attentions(const lamna_dispatch *dispatch, const lamna_target *
         t.room = attention_room(f, q[3], t.teams_m, t.n);
         const bool spills = target->registers < 255 && would_spill(f, q[3], &t);
         const int faults = 4 * spills + 2 * would_starve(target, f, &t) + !fills;
-        t.cost = (double)(i + (size_t)faults * LAMNA_COUNT(shapes));
+        const size_t place = i + (size_t)faults * LAMNA_COUNT(shapes);
+        t.cost = (double)place;
         (void)snprintf(t.name, sizeof t.name, "%s %dx%d", f.matrix ? "matrix" : "plain", t.m, t.n);
         bool known = false;
         for (size_t j = 0; j < r->count; j++) known |= strcmp(r->items[j].name, t.name) == 0;
