@@ -192,22 +192,36 @@ bool lamna_folder_create(const char *path, lamna_error *err) {
     return ok;
 }
 
-static int by_name(const struct dirent **a, const struct dirent **b) {
-    return strcmp((*a)->d_name, (*b)->d_name);
+// Each with its NUL, in one block: a long-running program's heap would keep the holes of thousands.
+static bool read_names(const char *path, lamna_buffer *names, size_t *count, lamna_error *err) {
+    DIR *folder = opendir(path);
+    if (!folder) return lamna_fail_system(err, errno, "%s", path);
+    for (const struct dirent *entry; errno = 0, (entry = readdir(folder));) {
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
+        lamna_append(names, entry->d_name, strlen(entry->d_name) + 1);
+        ++*count;
+    }
+    const int fault = errno;
+    closedir(folder);
+    return fault ? lamna_fail_system(err, fault, "%s", path) : lamna_buffer_check(names, err);
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
 bool lamna_folder_list(const char *path, bool (*visit)(void *, const char *, lamna_error *),
                        void *context, lamna_error *err) {
-    struct dirent **entries;
-    int count = scandir(path, &entries, NULL, by_name);
-    if (count < 0) return lamna_fail_system(err, errno, "%s", path);
-
-    bool ok = true;
-    for (int i = 0; i < count; i++) {
-        const char *name = entries[i]->d_name;
-        if (ok && strcmp(name, ".") != 0 && strcmp(name, "..") != 0) ok = visit(context, name, err);
-        free(entries[i]);
-    }
-    free(entries);
+    lamna_buffer names = {0};
+    size_t count = 0;
+    const char **sorted =
+        read_names(path, &names, &count, err) ? lamna_alloc(count + 1, sizeof *sorted, err) : NULL;
+    bool ok = sorted != NULL;
+    for (size_t i = 0, at = 0; ok && i < count; at += strlen(sorted[i++]) + 1)
+        sorted[i] = names.data + at;
+    if (ok) qsort(sorted, count, sizeof *sorted, by_name);
+    for (size_t i = 0; ok && i < count; i++) ok = visit(context, sorted[i], err);
+    lamna_free(sorted);
+    lamna_buffer_release(&names);
     return ok;
 }

@@ -52,3 +52,10 @@ void lamna_program_stay_lean(void) {
     trimmed = lamna_seconds();
 #endif
 }
+
+void lamna_program_share_heap(void) {
+#ifdef __GLIBC__
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_MMAP_THRESHOLD, 32 << 10);
+#endif
+}

@@ -16,3 +16,7 @@ size_t lamna_program_memory(void);
 // held. Call it once before any work, and then every so often from one thread; it acts every few
 // seconds.
 void lamna_program_stay_lean(void);
+
+// After the first of those calls and before any thread starts, for a program whose threads mostly
+// wait: they then share one heap, and large blocks stay out of it.
+void lamna_program_share_heap(void);

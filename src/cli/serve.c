@@ -107,12 +107,14 @@ static bool run(const lamna_arguments *arguments, lamna_error *err) {
     lamna_settings names = {0};
     lamna_server server = {0};
     lamna_program_stay_lean();
-    bool ok = read_options(arguments, &options, err) &&
-              find_model(arguments, arguments->settings.values[LAMNA_SET_MODEL], &names,
-                         &options.model, err) &&
-              find_model(arguments, lamna_argument(arguments, "--chat-model"), &names,
-                         &options.chat_model, err) &&
-              lamna_server_open(&server, &options, err);
+    bool ok = read_options(arguments, &options, err);
+    if (ok && options.nats.urls) lamna_program_share_heap(); // it draws nothing itself
+    ok = ok &&
+         find_model(arguments, arguments->settings.values[LAMNA_SET_MODEL], &names, &options.model,
+                    err) &&
+         find_model(arguments, lamna_argument(arguments, "--chat-model"), &names,
+                    &options.chat_model, err) &&
+         lamna_server_open(&server, &options, err);
     for (size_t i = 0; ok && i < server.crew.count; i++)
         if (!server.crew.workers[i]->is_spare)
             lamna_console_say("Lamna on %s, saving in %s. Ctrl-C stops it.",

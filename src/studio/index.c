@@ -28,8 +28,9 @@ static const char schema[] =
 // Nothing is worth waiting for the disk, and one server has the folder to itself. The system
 // caches the file, so the server's own memory need not grow with the gallery.
 static const char manners[] = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
-                              "PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY;"
-                              "PRAGMA temp.auto_vacuum = FULL; PRAGMA cache_size = -256";
+                              "PRAGMA synchronous = OFF; PRAGMA temp_store = FILE;"
+                              "PRAGMA temp.auto_vacuum = FULL; PRAGMA cache_size = -256;"
+                              "PRAGMA temp.cache_size = -64";
 
 // After a failure these do nothing, until leave() has dealt with it.
 
