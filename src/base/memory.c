@@ -36,17 +36,22 @@ char *lamna_strdup(const char *text, lamna_error *err) {
     return lamna_format(err, "%s", text);
 }
 
-char *lamna_format(lamna_error *err, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
-    va_end(arguments);
+char *lamna_vformat(lamna_error *err, const char *format, va_list arguments) {
+    va_list copy;
+    va_copy(copy, arguments);
+    int length = vsnprintf(NULL, 0, format, copy);
+    va_end(copy);
     if (length < 0) return exhausted(INT32_MAX, 1, err);
 
     char *text = lamna_alloc((size_t)length + 1, 1, err);
-    if (!text) return NULL;
+    if (text) (void)vsnprintf(text, (size_t)length + 1, format, arguments);
+    return text;
+}
+
+char *lamna_format(lamna_error *err, const char *format, ...) {
+    va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(text, (size_t)length + 1, format, arguments);
+    char *text = lamna_vformat(err, format, arguments);
     va_end(arguments);
     return text;
 }

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,6 +27,7 @@ void lamna_free(void *memory);
 
 char *lamna_strdup(const char *text, lamna_error *err);
 LAMNA_PRINTF(2) char *lamna_format(lamna_error *err, const char *format, ...);
+char *lamna_vformat(lamna_error *err, const char *format, va_list arguments);
 
 // A growing array: `LAMNA_LIST(int) sizes = {0};`, released by `lamna_free(sizes.items)`.
 #define LAMNA_LIST(type)                                                                           \

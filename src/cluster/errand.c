@@ -2,6 +2,7 @@
 
 #include "base/share.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "cluster/lanes.h"
 #include "cluster/manifest.h"
 
@@ -225,6 +226,23 @@ static void settle(errand *e, verdict v) {
     lamna_free(e);
 }
 
+// Names the worker's copy of a picture or a folder as the server names the original.
+static json_t *reword(const errand *e, const char *message) {
+    char *text = NULL;
+    for (int id = 0; !text && id < LAMNA_SET_DEVICE; id++) {
+        const char *copy = e->task.settings.values[id], *original = e->task.recorded.values[id];
+        const char *at = copy && original && lamna_after(copy, e->outfit->scratch)
+                             ? strstr(message, copy)
+                             : NULL;
+        if (at)
+            text = lamna_format(NULL, "%.*s%s%s", (int)(at - message), message, original,
+                                at + strlen(copy));
+    }
+    json_t *json = lamna_json_any_text(text ? text : message);
+    lamna_free(text);
+    return json;
+}
+
 static void on_finish(void *context, const lamna_error *outcome, const lamna_reply *reply) {
     (void)reply;
     errand *e = context;
@@ -236,7 +254,7 @@ static void on_finish(void *context, const lamna_error *outcome, const lamna_rep
     json_t *head =
         report_of(e, "end",
                   json_pack("{si so sO}", "code", (int)outcome->code, "message",
-                            lamna_json_any_text(outcome->message), "notices", e->notices));
+                            reword(e, outcome->message), "notices", e->notices));
     // Its notices are given up before the end itself is.
     if (head && lamna_link_room(e->outfit->link, head) == 0) json_object_del(head, "notices");
     lamna_letter answer = {0};

@@ -265,12 +265,13 @@ bool lamna_settings_add(lamna_settings *settings, lamna_setting_id id, const cha
 
 bool lamna_settings_print(lamna_settings *settings, lamna_setting_id id, lamna_error *err,
                           const char *format, ...) {
-    char text[64];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    char *text = lamna_vformat(err, format, arguments);
     va_end(arguments);
-    return lamna_settings_set(settings, id, text, err);
+    const bool ok = text && lamna_settings_set(settings, id, text, err);
+    lamna_free(text);
+    return ok;
 }
 
 bool lamna_settings_set_size(lamna_settings *settings, const char *text, lamna_error *err) {

@@ -94,7 +94,8 @@ def test_every_kind_of_job_gives_the_bytes_that_one_machine_gives(cluster, sampl
         assert pictures(alone, wanted[3])[0][MOST_MESSAGE:] and noise(160)[MOST_MESSAGE:]
 
     server = cluster.serve("--models", here)
-    worker = cluster.hire("--models", there, "--model", "sample")
+    deep = tmp_path / ("a cache with a long path " * 4)
+    worker = cluster.hire("--models", there, "--model", "sample", env={"LAMNA_CACHE": str(deep)})
     for settings, right in zip(jobs, wanted, strict=True):
         job = server.draw(settings)
         assert job["device"] == worker.name
@@ -105,11 +106,15 @@ def test_every_kind_of_job_gives_the_bytes_that_one_machine_gives(cluster, sampl
         assert (job["settings"], job["notices"]) == (right["settings"], right["notices"])
     assert wanted[0]["notices"]
     eventually(lambda: cluster.nats.stored_jobs() == 0)
+    # The worker keeps no link to a job's LoRA.
+    assert list(tmp_path.rglob("ink.safetensors")) == [here / "Lora/ink.safetensors"]
 
 
 def test_the_other_apis_and_failures_are_the_same(cluster, tmp_path):
     source = base64.b64encode(noise(128)).decode()
     size = {"prompt": "a fox", "steps": 2, "seed": 3}
+    (tmp_path / "models/Lora").mkdir(parents=True)
+    flags = ("--max-side", 128, "--models", tmp_path / "models")
 
     def answers(server):
         web_ui = size | {"width": 128, "height": 128, "init_images": [source]}
@@ -118,12 +123,13 @@ def test_the_other_apis_and_failures_are_the_same(cluster, tmp_path):
             [Image.open(io.BytesIO(base64.b64decode(image))).tobytes() for image in images],
             server.ask("/v1/images/generations", size | {"size": "64x64", "n": 2})["data"],
             server.events(server.submit(QUICK | {"hires_scale": 4}))[-1]["error"],
+            server.events(server.submit(QUICK | {"prompt": "<lora:none>"}))[-1]["error"],
         )
 
-    with Server(tmp_path / "alone", "--max-side", 128) as alone:
+    with Server(tmp_path / "alone", *flags) as alone:
         wanted = answers(alone)
     cluster.hire()
-    assert answers(cluster.serve("--max-side", 128)) == wanted
+    assert answers(cluster.serve(*flags)) == wanted
 
 
 def test_progress_previews_and_cancelling(cluster):
