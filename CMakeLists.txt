@@ -27,7 +27,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
 add_compile_options($<$<CONFIG:>:-O2>)
 add_compile_definitions(_GNU_SOURCE)
 if(LAMNA_SANITIZE)
-  add_compile_options(-g -fsanitize=${LAMNA_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_options(-g1 -fsanitize=${LAMNA_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${LAMNA_SANITIZE})
 endif()
 

@@ -14,11 +14,12 @@ With no mode: the linters, the C tests and the Python tests.
 venv=${LAMNA_VENV:-$root/.venv}
 [[ $venv == /* ]] || venv=$PWD/$venv
 failed_stages=()
+# How far clang-tidy follows a function's paths: clang's shallow budget. --lint has its deep one.
+analyser_nodes=75000
 
 prepare_python() (
     lock "$venv"
     cat requirements*.txt | cmp -s - "$venv/requirements.txt" && return
-    install_packages "${python_packages[@]}"
     say "installing requirements.txt into $venv (about 5 GB, nearly all of it PyTorch)"
     [[ -x $venv/bin/pip ]] || quietly python3 -m venv "$venv" ||
         die_without "could not make $venv" "${python_packages[@]}"
@@ -58,6 +59,25 @@ stage() {
     printf '== %s %s in %d s\n' "$1" "$result" $((SECONDS - start))
 }
 
+# in_background COMMAND...: on the processors that the stages leave idle, until `collect`.
+in_background() {
+    exec {background}< <(
+        trap 'exit 130' INT # which a shell in the background would ignore
+        renice -n 19 -p $BASHPID >/dev/null
+        output=$("$@") && status=0 || status=$?
+        printf '%s' "${output:+$output$'\n'}"
+        exit "$status"
+    )
+    background_process=$!
+}
+
+# Shows what that command wrote, and gives its status.
+collect() {
+    cat <&"$background"
+    exec {background}<&-
+    wait "$background_process"
+}
+
 check_layout() (
     shopt -s globstar nullglob
     "clang-format-$clang_version" --dry-run --Werror {bench,examples,include,src,tests}/**/*.[ch] \
@@ -67,6 +87,7 @@ check_layout() (
 # Takes the files from the build, which leaves out those for other processors.
 check_c() {
     "run-clang-tidy-$clang_version" -clang-tidy-binary "clang-tidy-$clang_version" -quiet \
+        -extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes="$analyser_nodes"} \
         -j "$(nproc)" -p "$build" '^(?!.*/embedded/)' 2>&1 |
         sed -E 's/\x1b\[[0-9;]*m//g; /^(clang-tidy-|[0-9]+ warnings? generated)/d'
 }
@@ -76,10 +97,11 @@ check_page() (
     cd web && "$venv/bin/deno" "$@"
 )
 
+# lint [COMMAND...]: the command runs beside clang-tidy, which takes minutes.
 lint() {
     install_packages "${lint_packages[@]}"
+    in_background check_c
     stage clang-format check_layout
-    stage clang-tidy check_c
     stage "ruff format" "$venv/bin/ruff" format --check
     stage "ruff check" "$venv/bin/ruff" check
     stage mypy "$venv/bin/mypy"
@@ -88,6 +110,8 @@ lint() {
     stage "deno check" check_page check main.js
     stage shellcheck shellcheck --external-sources --check-sourced lamna .ci/run scripts/fuzz \
         packaging/completion.bash
+    "$@"
+    stage clang-tidy collect
 }
 
 test_c() {
@@ -95,7 +119,7 @@ test_c() {
 }
 
 check_servers() {
-    prepare_python && prepare_nats &&
+    prepare_nats &&
         LAMNA_BUILD=$build-sanitize "$venv/bin/python" -m pytest \
             tests/python/test_{server,server_clients,server_jobs,gallery,cluster,threads}.py
 }
@@ -108,7 +132,7 @@ check_threads() (
         compile "$build-threads" "$target" -DLAMNA_TESTS=ON -DLAMNA_SANITIZE=thread \
             -DLAMNA_CPU=OFF -DCMAKE_BUILD_TYPE=Debug
     done
-    prepare_python && prepare_nats || exit
+    prepare_nats || exit
     export TSAN_OPTIONS=halt_on_error=1 LAMNA_BUILD=$build-threads
     "$build-threads/tests/test_embedding" && "$venv/bin/python" -m pytest tests/python/test_threads.py
 )
@@ -121,6 +145,11 @@ test_python() {
         "$venv/bin/python" -m pytest "$@"
 }
 
+test_both() {
+    test_c "$build"
+    test_python "$@"
+}
+
 run_tests() {
     local mode=all
     [[ ${1---} == -- ]] || { mode=$1 && shift; }
@@ -130,16 +159,18 @@ run_tests() {
     shift || true
 
     cd "$root" || exit
+    install_packages "${build_packages[@]}" "${python_packages[@]}" # while sudo can still ask
+    in_background prepare_python
     if [[ $mode == --sanitize ]]; then
         build_tests "$build-sanitize" -DLAMNA_SANITIZE=address,undefined
     else
         build_tests "$build"
-        prepare_python
     fi
+    collect
     case $mode in
-    all) lint; test_c "$build"; test_python "$@" ;;
-    --quick) test_c "$build"; test_python -m "not slow" "$@" ;;
-    --gpu) offer_nvidia; test_c "$build"; test_python --gpu "$@" ;;
+    all) lint test_both "$@" ;;
+    --quick) test_both -m "not slow" "$@" ;;
+    --gpu) offer_nvidia; test_both --gpu "$@" ;;
     --published) offer_nvidia; test_python --published -m published "$@" ;;
     --long) install_packages "${long_packages[@]}"; test_python --long -m long "$@" ;;
     --sanitize)
@@ -147,7 +178,7 @@ run_tests() {
         stage AddressSanitizer check_servers
         stage ThreadSanitizer check_threads
         ;;
-    --lint) lint ;;
+    --lint) analyser_nodes=225000 && lint ;;
     esac
     ((${#failed_stages[@]} == 0)) || die "failed: ${failed_stages[*]}"
 }

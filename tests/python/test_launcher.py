@@ -140,6 +140,30 @@ def test_a_wrong_test_mode_is_wrong_usage(checkout, arguments):
     assert (status, out) == (2, "") and "usage: ./lamna test" in err
 
 
+@pytest.fixture
+def with_linters(checkout):
+    """Its folder of stand-ins is also the Python environment's."""
+    for name in ("clang-format-14", "run-clang-tidy-14", "shellcheck", "ruff", "mypy", "deno"):
+        checkout.fake(name, "")
+    for folder in (checkout.path, checkout.bin.parent):
+        (folder / "requirements.txt").touch()
+    checkout.env["LAMNA_VENV"] = str(checkout.bin.parent)
+    return checkout
+
+
+def test_a_failure_in_the_background_fails_the_tests(with_linters):
+    assert with_linters.run("test", "--lint")[0] == 0
+
+    with_linters.fake("run-clang-tidy-14", "echo a finding; exit 1")
+    status, out, err = with_linters.run("test", "--lint")
+    assert status == 1 and "== clang-tidy\na finding\n" in out and "failed: clang-tidy" in err
+
+    (with_linters.path / "requirements.txt").write_text("more")
+    with_linters.fake("pip", "exit 1")
+    status, out, err = with_linters.run("test", "--lint")
+    assert (status, out) == (1, "") and "the Python packages did not install" in err
+
+
 @pytest.mark.parametrize(("driver", "wheel"), [("580.65.06", "cu13"), ("550.54.15", "cu12")])
 def test_the_driver_decides_which_libraries_are_fetched(with_driver, driver, wheel):
     with_driver.fake("nvidia-smi", f"echo {driver}, 8.6")
