@@ -251,10 +251,9 @@ static void on_finish(void *context, const lamna_error *outcome, const lamna_rep
     leave_changed(e);
     lamna_thread_join(&e->reporter);
 
-    json_t *head =
-        report_of(e, "end",
-                  json_pack("{si so sO}", "code", (int)outcome->code, "message",
-                            reword(e, outcome->message), "notices", e->notices));
+    json_t *head = report_of(e, "end",
+                             json_pack("{si so sO}", "code", (int)outcome->code, "message",
+                                       reword(e, outcome->message), "notices", e->notices));
     // Its notices are given up before the end itself is.
     if (head && lamna_link_room(e->outfit->link, head) == 0) json_object_del(head, "notices");
     lamna_letter answer = {0};
