@@ -88,6 +88,12 @@ class Toy:
         return rescale_noise_cfg(negative + self.guidance * (own - negative), own, self.rescale)
 
 
+def cancels(config):
+    """From zero SNR, DPM's first step is a difference of terms hundreds of times its size. In f32,
+    diffusers is then 1e-4 from its own result in f64, more or less by processor."""
+    return config.get("algorithm_type") == "dpmsolver" and config.get("rescale_betas_zero_snr")
+
+
 def run_diffusers(toy, config, steps):
     scheduler = getattr(diffusers, config["_class_name"]).from_config(config)
     scheduler.set_timesteps(steps)
@@ -95,9 +101,13 @@ def run_diffusers(toy, config, steps):
         scheduler.set_begin_index(0)
     x = toy.draw() * scheduler.init_noise_sigma
     draws = "generator" in scheduler.step.__code__.co_varnames
-    for t in scheduler.timesteps:
-        output = toy(scheduler.scale_model_input(x, t), t)
-        x = scheduler.step(output, t, x, **({"generator": toy.generators} if draws else {}))[0]
+    options = {"generator": toy.generators} if draws else {}
+    with pytest.MonkeyPatch.context() as patch:
+        if cancels(config):
+            x, scheduler.sigmas = x.double(), scheduler.sigmas.double()
+            patch.setattr(torch, "float32", torch.float64)  # which step() casts to
+        for t in scheduler.timesteps:
+            x = scheduler.step(toy(scheduler.scale_model_input(x, t), t), t, x, **options)[0]
     return x
 
 
