@@ -50,6 +50,11 @@ def metric(url: str, name: str) -> float:
     return float(ask(f"{url}metrics").split(f"\nlamna_{name} ".encode())[1].split()[0])
 
 
+def megabytes_at_rest(url: str) -> float:
+    time.sleep(3)  # the server hands back what is free every two seconds
+    return metric(url, "memory_bytes") / 1e6
+
+
 def milliseconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
@@ -100,13 +105,16 @@ def measure_crowd(arguments: argparse.Namespace, flags: list[str]) -> None:
     with serving("--model", "sample", *flags) as (url, output):
         with probing(url):
             crowd(url, clients, TINY, range(count, count + WARM_UP))
-            before, began = metric(url, "memory_bytes") / 1e6, time.perf_counter()
+            print(f"{WARM_UP} jobs to warm up")
+        before = megabytes_at_rest(url)
+        with probing(url):
+            began = time.perf_counter()
             crowd(url, clients, TINY, range(count))
             rate = count / (time.perf_counter() - began)
-            after = metric(url, "memory_bytes") / 1e6
             saved = {int(path.stem.rsplit("_", 1)[1]) for path in output.glob("*/*.png")}
             lost = len(set(range(count)) - saved)
             print(f"{count} jobs from {clients} clients: {lost} lost, {rate:.0f} a second")
+        after = megabytes_at_rest(url)
         print(f"  memory: {before:.1f} MB warm, {after:.1f} MB after, {after / before - 1:+.1%}")
 
 
