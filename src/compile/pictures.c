@@ -27,8 +27,8 @@ typedef struct {
     int64_t taps, from, to, depth;
     bool is_across;
 
-    form form; // that holds all its weights
-    int64_t per_tile, count, steps, window;
+    form form;                                     // that holds all its weights
+    int64_t per_tile, count, reach, steps, window; // a strip's most inputs, and a tile's
     lamna_strip *strips;
 } band;
 
@@ -86,7 +86,7 @@ static bool cut(band *b, int64_t per_tile, lamna_pool *pool, lamna_error *err) {
     b->per_tile = per_tile;
     b->count = lamna_ceil_div(b->to * b->depth, LAMNA_STRIP * per_tile) * per_tile;
     b->strips = lamna_pool_alloc(pool, (size_t)b->count, sizeof *b->strips, err);
-    b->steps = b->window = 1;
+    b->reach = b->window = 1;
     if (!b->strips) return false;
 
     int32_t first = INT32_MAX, end = 0;
@@ -103,10 +103,11 @@ static bool cut(band *b, int64_t per_tile, lamna_pool *pool, lamna_error *err) {
         lamna_strip *strip = &b->strips[i];
         if (strip->first == INT32_MAX) strip->first = end;
         if (b->is_across) strip->first -= strip->first % 16; // for loads of whole vectors
-        b->steps = LAMNA_MAX(b->steps, lamna_ceil_div(strip->end - strip->first, LAMNA_STRIP_STEP));
+        b->reach = LAMNA_MAX(b->reach, strip->end - strip->first);
         strip->end = end = LAMNA_MAX(LAMNA_MAX(strip->end, strip->first), end);
         b->window = LAMNA_MAX(b->window, end - b->strips[i - i % per_tile].first);
     }
+    b->steps = lamna_ceil_div(b->reach, LAMNA_STRIP_STEP);
     return true;
 }
 
@@ -195,6 +196,7 @@ static bool choose_tile(band bands[2], lamna_attributes *attributes, lamna_pool 
             band *b = &bands[axis];
             if (!cut(b, tiles[i][axis], pool, err) || b->steps > MOST_STEPS) return false;
             attributes->window_of[axis] = (int32_t)b->window;
+            attributes->reach_of[axis] = (int32_t)b->reach;
             is_heavy |= b->form.digits * b->steps > LAMNA_LIGHT_STRIP;
         }
         if (is_heavy == (tiles[i][1] == 4) &&
@@ -229,6 +231,7 @@ static lamna_value join(lamna_rewrite *r, lamna_value old, const lamna_node *nod
     lamna_graph *g = r->to;
     if (node->op == LAMNA_OP_CANNY) {
         if (!r->target->fuses_pictures ||
+            lamna_canny_tiles(node->type.shape) > LAMNA_CANNY_MOST_TILES ||
             lamna_canny_workspace(node->type.shape) > r->target->workspace_bytes)
             return node->operands[1];
         lamna_node alone = *node;

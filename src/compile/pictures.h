@@ -39,10 +39,17 @@ typedef struct {
 lamna_resample_room lamna_resample_room_of(const lamna_attributes *attributes,
                                            const int64_t strips[2], int64_t steps_down);
 
-// Canny's workspace: a word for each tile of this side, and two bits for each pixel.
-enum { LAMNA_CANNY_TILE = 32 };
+// Canny's weak edges are followed in tiles, of which each of a warp's inner lanes holds some rows.
+// A warp keeps a bit for each tile of its picture in shared memory.
+enum { LAMNA_CANNY_WIDTH = 32, LAMNA_CANNY_ROWS = 4, LAMNA_CANNY_MOST_TILES = 1 << 15 };
 
+static inline int64_t lamna_canny_tiles(lamna_shape x) {
+    return lamna_ceil_div(x.dims[2], LAMNA_CANNY_WIDTH) *
+           lamna_ceil_div(x.dims[1], (int64_t)30 * LAMNA_CANNY_ROWS);
+}
+
+// Two bits for each pixel.
 static inline size_t lamna_canny_workspace(lamna_shape x) {
-    const int64_t columns = x.dims[0] * lamna_ceil_div(x.dims[2], LAMNA_CANNY_TILE);
-    return (size_t)(columns * (4 * lamna_ceil_div(x.dims[1], LAMNA_CANNY_TILE) + 8 * x.dims[1]));
+    return (size_t)(x.dims[0] * lamna_ceil_div(x.dims[2], LAMNA_CANNY_WIDTH) *
+                    lamna_ceil_div(x.dims[1], LAMNA_CANNY_ROWS) * LAMNA_CANNY_ROWS * 8);
 }

@@ -160,6 +160,7 @@ typedef struct {
     int32_t planar;
     int32_t corner[2];     // paste: row and column
     int32_t window_of[2];  // resample: the most rows, and bytes of each, that a tile reads
+    int32_t reach_of[2];   // resample: the same of a strip
     int32_t thresholds[2]; // Canny: the low and the high
     // Formulas: each term rounds to f32, so there is no fused multiply-add, and no function is
     // approximated more coarsely than for f32. A fused formula is exact if any of its parts was.

@@ -290,7 +290,16 @@ def scene(channels):
     return np.array(blobs.filter(ImageFilter.GaussianBlur(1.3)))[None, ..., :channels]
 
 
+def spiral(height=371, width=330):
+    """Faint edges, thousands of pixels long, that are strong only at the centre."""
+    y, x = np.mgrid[:height, :width] - np.reshape([height / 2, width / 2], (2, 1, 1))
+    radius = np.hypot(x, y)
+    levels = np.tanh(4 * np.sin(radius / 4 + np.arctan2(y, x))) * (20 + 100 * np.exp(-radius / 20))
+    return (128 + levels).astype(np.uint8)[None, ..., None]
+
+
 CANNY = [
+    (spiral(), 20, 300),
     (scene(3), 100, 200),
     (scene(1), 20.5, 150),
     (noise(2, 33, 40, 3), 300, 900),

@@ -1,21 +1,5 @@
-// Canny's edges of IMAGES pictures, as image/canny.c defines them. The first kernel writes the
-// strong edges, and notes in the workspace which pixels are on an edge at all and which are wet:
-// known to be joined to a strong one. The second FLOODS along the rest.
-
-constexpr Index COLUMNS = (WIDTH + 31) / 32, TILE_ROWS = (HEIGHT + 31) / 32;
-constexpr Index TILES = IMAGES * COLUMNS * TILE_ROWS;
-
-// Of 32 pixels in a row. For each eight come a byte of those on an edge, and one of the wet.
-INLINE u64 *marks_at(const Arguments &a, Index image, Index column, Index y) {
-    return (u64 *)a.workspace + ((image * COLUMNS + column) * HEIGHT + y);
-}
-
-// For each tile of 32 by 32: 0, or the next in the list of the warp that will look at it again.
-INLINE u32 *links_of(const Arguments &a) {
-    return (u32 *)marks_at(a, IMAGES, 0, 0);
-}
-
-#if !FLOODS
+// Canny's edges, as image/canny.c defines them, up to the hysteresis: writes the strong ones, and
+// marks them all for canny_flood.cu.
 
 // Two f16 in a word: pixels i and i + 4 of a lane's eight. No number here exceeds 2040, and up to
 // 2048 the bits of a whole number are the f16 of that number times 2^-24. So all sums are exact.
@@ -63,10 +47,19 @@ INLINE Pair above_slope(Pair y, Pair x) {
 
 typedef Vector<u32, 2 * DEPTH> Pixels; // eight of them
 
+INLINE const u8 *row_of(const u8 *picture, int y) {
+    return picture + (u64)(u32)min(max(y, 0), HEIGHT - 1) * (WIDTH * DEPTH);
+}
+
+// Asks the second cache for it, which is safe even while the kernel before this one writes there.
+INLINE void read_early(const u8 *pixel) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(pixel));
+}
+
 // Edges repeat. If rows are of ALIGNED eights, a lane outside reads any of them.
 INLINE Pixels read_row(const u8 *picture, int x, int y) {
     if (ALIGNED) picture += (u32)min(max(x, 0), WIDTH - 8) * DEPTH;
-    const u8 *row = picture + (u64)(u32)min(max(y, 0), HEIGHT - 1) * (WIDTH * DEPTH);
+    const u8 *row = row_of(picture, y);
     Pixels p = {};
     UNROLL for (int i = 0; i < (ALIGNED ? DEPTH : 8 * DEPTH); i++) {
         if (ALIGNED) {
@@ -172,13 +165,14 @@ INLINE void mark(const Arguments &a, Index image, int x, int y, const Pair *abov
 // A block is one warp, and walks down a BAND of rows, 240 pixels wide. Its outer lanes only lend
 // their pixels.
 KERNEL(THREADS, BLOCKS)(const __grid_constant__ Arguments a) {
-    const Index thread = (Index)blockIdx.x * 32 + threadIdx.x, image = blockIdx.x / ACROSS / BANDS;
+    const Index image = blockIdx.x / ACROSS / BANDS;
     const int x = blockIdx.x % ACROSS * 240 + threadIdx.x * 8 - 8;
     const int top = blockIdx.x / ACROSS % BANDS * BAND;
-    follow_previous();
-    if (thread < TILES) links_of(a)[thread] = 0;
-
     const u8 *picture = (const u8 *)a.operands[0] + image * HEIGHT * WIDTH * DEPTH;
+    UNROLL for (int i = 0; i < EARLY; i++)
+        read_early(row_of(picture, top - 2 + i) + (u32)min(max(x, 0), WIDTH - 1) * DEPTH);
+    follow_previous();
+
     Pixels coming[3];
     Row rows[3];
     Gradients gradients[3];
@@ -200,83 +194,3 @@ KERNEL(THREADS, BLOCKS)(const __grid_constant__ Arguments a) {
             advance(y + i, (i + 1) % 3, true, true);
         }
 }
-
-#else
-
-struct Marks {
-    u32 edge, wet;
-};
-
-INLINE Marks read_marks(const Arguments &a, Index image, u32 column, u32 y) {
-    if (column >= COLUMNS || y >= HEIGHT) return {};
-    const u64 mixed = *(volatile u64 *)marks_at(a, image, column, y);
-    return {__byte_perm(mixed, mixed >> 32, 0x6420), __byte_perm(mixed, mixed >> 32, 0x7531)};
-}
-
-// The pixels beside these, in the word `step` to the right of theirs.
-INLINE u32 beside(u32 bits, int step) {
-    return step < 0 ? bits << 31 : step > 0 ? bits >> 31 : bits | bits << 1 | bits >> 1;
-}
-
-// Wets all that it can of a tile, a row to each lane. Returns a bit for each tile of the nine
-// around that may have more to do now.
-INLINE u32 flood(const Arguments &a, Index tile) {
-    const int lane = threadIdx.x % 32;
-    const Index image = tile / TILE_ROWS / COLUMNS;
-    const u32 column = tile / TILE_ROWS % COLUMNS, y = tile % TILE_ROWS * 32 + lane;
-    const Marks own = read_marks(a, image, column, y);
-    if (!__any_sync(~0u, own.edge & ~own.wet)) return 0;
-
-    Marks around[9];
-    u32 wet = own.wet;
-    UNROLL for (int i = 0; i < 9; i++) around[i] =
-        read_marks(a, image, column + i % 3 - 1, y + i / 3 - 1);
-    UNROLL for (int i = 0; i < 9; i++) wet |= beside(around[i].wet, 1 - i % 3) & own.edge;
-    for (u32 before = own.wet; __any_sync(~0u, wet != before);) {
-        before = wet;
-        wet |=
-            beside(wet | __shfl_up_sync(~0u, wet, 1) | __shfl_down_sync(~0u, wet, 1), 0) & own.edge;
-    }
-
-    const u32 fresh = wet & ~own.wet;
-    if (fresh)
-        atomicOr(marks_at(a, image, column, y),
-                 (u64)__byte_perm(fresh, 0, 0x3424) << 32 | __byte_perm(fresh, 0, 0x1404));
-    for (u32 left = fresh; left; left &= left - 1)
-        ((u8 *)a.result)[(image * HEIGHT + y) * WIDTH + column * 32 + __ffs(left) - 1] = 255;
-
-    u32 touched = 0;
-    UNROLL for (int i = 0; i < 9; i++) {
-        const int row = lane + i / 3 - 1, down = row < 0 ? 0 : row < 32 ? 1 : 2;
-        if (beside(fresh, i % 3 - 1) & around[i].edge & ~around[i].wet)
-            touched |= 1 << down * 3 + i % 3;
-    }
-    return __reduce_or_sync(~0u, touched) & ~(1 << 4);
-}
-
-// A warp floods its tile, and then follows the water. A tile that is in some warp's list already is
-// left to that warp, which reads it only after taking it out. A link is a tile's number plus 2.
-KERNEL(THREADS)(const __grid_constant__ Arguments a) {
-    constexpr u32 END = 1;
-    const bool leads = threadIdx.x % 32 == 0;
-    u32 tile = blockIdx.x * (THREADS / 32) + threadIdx.x / 32, list = END;
-    follow_previous();
-    while (tile < TILES) {
-        u32 touched = flood(a, tile);
-        if (touched) __threadfence();
-        __syncwarp();
-        for (; leads && touched; touched &= touched - 1) {
-            const int i = __ffs(touched) - 1;
-            const u32 other = tile + (i % 3 - 1) * TILE_ROWS + i / 3 - 1;
-            if (atomicCAS(links_of(a) + other, 0, list) == 0) list = other + 2;
-        }
-        tile = list - 2;
-        if (leads && list != END) {
-            list = atomicExch(links_of(a) + tile, 0);
-            __threadfence();
-        }
-        tile = __shfl_sync(~0u, tile, 0);
-    }
-}
-
-#endif

@@ -6,14 +6,16 @@
 // with four neighbours: one word.
 
 constexpr int WARPS = THREADS / 32;
+constexpr u64 SOURCE_BYTES = (u64)IMAGES * FROM_ROWS * FROM_BYTES;
 
 struct alignas(16) Strip {
     int first, end, matrix, shift;
 };
 
 // One of the two filters, as a warp sees it. Where a tile has fewer STRIPS than warps, several
-// warps share each.
-template <bool DOWN, int STRIPS, int DIGITS, int STEPS> struct Filter {
+// warps share each. A strip weighs at most REACH inputs, so its last step may be a half.
+template <bool DOWN, int STRIPS, int DIGITS, int REACH> struct Filter {
+    static constexpr int STEPS = (REACH + 31) / 32, WHOLE_STEPS = (REACH + 15) / 32;
     int first, end; // of the tile's inputs
     int start, shift;
     Vector<u32, 4> weights[DIGITS][STEPS];
@@ -53,16 +55,16 @@ template <bool DOWN, int STRIPS, int DIGITS, int STEPS> struct Filter {
                 __byte_perm(m[0], m[1], 0x7531), __byte_perm(m[2], m[3], 0x7531)};
     }
 
-    INLINE static void multiply(int (&sums)[4], const u32 *left, const u32 *right) {
-#define MULTIPLY(types)                                                                            \
-    asm("mma.sync.aligned.m16n8k32.row.col.s32." types ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, " \
-        "{%8, %9}, {%0, %1, %2, %3};"                                                              \
+    INLINE static void multiply(int (&sums)[4], const u32 *left, const u32 *right, bool whole) {
+#define MULTIPLY(shape, types, factors)                                                            \
+    asm("mma.sync.aligned." shape ".row.col.s32." types ".s32 {%0, %1, %2, %3}, " factors          \
+        ", {%0, %1, %2, %3};"                                                                      \
         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                               \
         : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
-        if (DOWN)
-            MULTIPLY("s8.u8");
-        else
-            MULTIPLY("u8.s8");
+        if (whole && DOWN) MULTIPLY("m16n8k32", "s8.u8", "{%4, %5, %6, %7}, {%8, %9}");
+        if (whole && !DOWN) MULTIPLY("m16n8k32", "u8.s8", "{%4, %5, %6, %7}, {%8, %9}");
+        if (!whole && DOWN) MULTIPLY("m16n8k16", "s8.u8", "{%4, %5}, {%8}");
+        if (!whole && !DOWN) MULTIPLY("m16n8k16", "u8.s8", "{%4, %5}, {%8}");
     }
 
     INLINE u32 bytes_of(int low, int high, u32 above) const {
@@ -92,7 +94,8 @@ template <bool DOWN, int STRIPS, int DIGITS, int STEPS> struct Filter {
             UNROLL for (int i = 0; i < 2 * STEPS; i++)
                 UNROLL for (int digit = 0; digit < USED; digit++) {
                 const u32 *w = weights[digit][i / 2].at, *p = pixels[i / 2].at;
-                multiply(sums[digit][i % 2], DOWN ? w : p, (DOWN ? p : w) + i % 2 * 2);
+                multiply(sums[digit][i % 2], DOWN ? w : p, (DOWN ? p : w) + i % 2 * 2,
+                         i / 2 < WHOLE_STEPS);
             }
             const auto total = [&](int odd, int i) {
                 int sum = 0;
@@ -144,9 +147,10 @@ KERNEL(THREADS, BLOCKS)(const __grid_constant__ Arguments a) {
     u8 *const source = room + SOURCE_AT, *const middle = room + MIDDLE_AT, *const result = source;
     const Index tile_x = blockIdx.x % TILES_ACROSS, tile_y = blockIdx.x / TILES_ACROSS % TILES_DOWN;
     const Index image = blockIdx.x / TILES_ACROSS / TILES_DOWN;
+    read_early(a.operands[0], SOURCE_BYTES);
     if (!SETTLED) follow_previous();
-    Filter<true, STRIPS_DOWN, DIGITS_DOWN, STEPS_DOWN> down(a, tile_y);
-    Filter<false, STRIPS_ACROSS, DIGITS_ACROSS, STEPS_ACROSS> across(a, tile_x);
+    Filter<true, STRIPS_DOWN, DIGITS_DOWN, REACH_DOWN> down(a, tile_y);
+    Filter<false, STRIPS_ACROSS, DIGITS_ACROSS, REACH_ACROSS> across(a, tile_x);
     if (SETTLED) follow_previous();
 
     const int rows = down.end - down.first, bytes = across.end - across.first;
@@ -156,7 +160,7 @@ KERNEL(THREADS, BLOCKS)(const __grid_constant__ Arguments a) {
     each_unit<READ, WINDOW>(rows, bytes, [&](u32 row, u32 byte) {
         bring(source + byte + row * SOURCE_PITCH, from + byte + (u64)row * FROM_BYTES);
     });
-    read_ahead(a.operands[0], (u64)IMAGES * FROM_ROWS * FROM_BYTES);
+    read_ahead(a.operands[0], SOURCE_BYTES);
     asm volatile("cp.async.wait_all;" ::: "memory");
     __syncthreads();
 
