@@ -38,11 +38,14 @@ static bool can_read(const lamna_node *node, size_t operand, const lamna_layout 
     if (node->op == LAMNA_OP_VIEW) return false;
     if (node->op == LAMNA_OP_CONCAT || node->op == LAMNA_OP_PASTE) return true;
     if (node->formula && operand >= lamna_op_own_operands(node->op)) return true;
-    if (node->op == LAMNA_OP_ATTENTION) return layout->strides[3] == 1;
+    if (node->op == LAMNA_OP_ATTENTION ||
+        (node->attributes.attends && operand >= LAMNA_PROMPT_KEYS))
+        return layout->strides[3] == 1;
     if (lamna_op_uses_cache(node->op) && operand >= LAMNA_HEADS) return layout->strides[2] == 1;
     if (lamna_op_is_contraction(node->op) && operand == LAMNA_IMAGE_BIAS)
         return lamna_layout_rows(layout, &pitch);
-    if (node->op == LAMNA_OP_MATMUL && operand <= LAMNA_W)
+    if (node->op == LAMNA_OP_MATMUL ? operand <= LAMNA_W
+                                    : node->op == LAMNA_OP_CONV && operand >= LAMNA_SHORTCUT)
         return lamna_layout_rows(layout, &pitch) && pitch >= lamna_shape_dim(layout->shape, -1);
     return lamna_layout_is_dense(layout);
 }

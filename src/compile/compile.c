@@ -18,7 +18,7 @@ static void assign_stages(lamna_rewrite *r) {
 static const struct {
     const char *name;
     lamna_pass bit; // 0: it always runs
-    void (*steps[6])(lamna_rewrite *);
+    void (*steps[8])(lamna_rewrite *);
 } passes[] = {
     {"simplify",
      LAMNA_PASS_SIMPLIFY,
@@ -30,8 +30,8 @@ static const struct {
     {"stage", LAMNA_PASS_STAGE, {assign_stages}},
     {"fuse",
      LAMNA_PASS_FUSE,
-     {lamna_fuse_epilogues, lamna_narrow_to_fp8, lamna_fold_layer_norms, lamna_fuse_formulas,
-      lamna_pass_moments_on}},
+     {lamna_fuse_epilogues, lamna_narrow_to_fp8, lamna_fold_layer_norms, lamna_attend_in_matmuls,
+      lamna_take_shortcuts, lamna_fuse_formulas, lamna_pass_moments_on}},
     {"arrange", 0, {lamna_arrange_operands, lamna_share_packs, copy}},
     {"reuse", LAMNA_PASS_REUSE}, // the memory planner's
 };

@@ -31,6 +31,12 @@ void lamna_dispatch_cost(lamna_dispatch *dispatch) {
         double rows = results / (double)lamna_shape_dim(dispatch->result.layout.shape, -1);
         if (dispatch->attributes.doubles) rows /= 4;
         dispatch->flops = 2 * rows * (double)lamna_shape_count(operands[LAMNA_W].layout.shape);
+        for (int i = 0; i < dispatch->attributes.shortcuts; i++)
+            dispatch->flops +=
+                2 * results * (double)lamna_shortcut_of(dispatch, i)[LAMNA_W].layout.shape.dims[1];
+        if (dispatch->attributes.attends)
+            dispatch->flops +=
+                4 * results * (double)operands[LAMNA_PROMPT_KEYS].layout.shape.dims[1];
     } else if (dispatch->op == LAMNA_OP_CACHE_ATTENTION) { // once the cache is full
         const lamna_attributes *a = &dispatch->attributes;
         const double keys = a->sinks + a->window;

@@ -17,7 +17,9 @@ static bool is_able(const lamna_rewrite *r, const lamna_graph *g, const lamna_no
 static bool can_measure(const lamna_rewrite *r, lamna_value x, lamna_moments moments,
                         lamna_stage stage) {
     const lamna_node *node = lamna_node_of(r->from, x);
-    if (!is_able(r, r->from, node) || node->attributes.gated || node->stage != stage) return false;
+    if (!is_able(r, r->from, node) || node->attributes.gated || node->attributes.attends ||
+        node->stage != stage)
+        return false;
     const lamna_shape shape = node->type.shape;
     const int64_t count = lamna_shape_count(shape), width = lamna_shape_dim(shape, -1);
     const int64_t phases = node->attributes.doubles ? 4 : 1;

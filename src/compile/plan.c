@@ -45,9 +45,13 @@ static void describe_contraction(const lamna_dispatch *dispatch, lamna_buffer *o
     if (attributes->stride > 1) lamna_print(out, " /%d", attributes->stride);
     for (int i = LAMNA_BIAS; i <= LAMNA_RESIDUAL; i++)
         if (dispatch->operands[i].region) lamna_print(out, " +%s", addends[i]);
+    for (int i = 0; i < attributes->shortcuts; i++)
+        lamna_print(out, " +shortcut %s",
+                    lamna_shape_text(lamna_shortcut_of(dispatch, i)[LAMNA_W].layout.shape).text);
     if (attributes->activation)
         lamna_print(out, " %s%s", attributes->gated ? "gated " : "",
                     lamna_fn_name(attributes->activation));
+    if (attributes->attends) lamna_print(out, " attends");
     if (attributes->measures)
         lamna_print(out, " measures %s",
                     attributes->measures == LAMNA_MOMENTS_OF_ROWS ? "rows" : "columns");

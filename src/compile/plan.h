@@ -60,6 +60,11 @@ typedef struct {
     double flops, bytes;        // the least arithmetic and memory traffic that it needs
 } lamna_dispatch;
 
+// Its operands LAMNA_X and LAMNA_W.
+static inline const lamna_operand *lamna_shortcut_of(const lamna_dispatch *conv, int index) {
+    return &conv->operands[LAMNA_SHORTCUT + 2 * index];
+}
+
 // Weights and constants are dispatches too, in the load program alone. The runtime uploads them,
 // and never asks a back end to run one.
 typedef struct {

@@ -41,6 +41,8 @@ void lamna_pad_channels(lamna_rewrite *r);
 void lamna_fuse_epilogues(lamna_rewrite *r);
 void lamna_narrow_to_fp8(lamna_rewrite *r);
 void lamna_fold_layer_norms(lamna_rewrite *r);
+void lamna_attend_in_matmuls(lamna_rewrite *r);
+void lamna_take_shortcuts(lamna_rewrite *r);
 void lamna_fuse_formulas(lamna_rewrite *r);
 void lamna_pass_moments_on(lamna_rewrite *r);
 void lamna_arrange_operands(lamna_rewrite *r);

@@ -45,6 +45,9 @@ typedef enum {
     // Where x and w are fp8, the result is f16 or fp8, and the other operands are f16.
     // A conv that `doubles` has w[2 * 2 * O, 2, 2, C], stride 1 and pad 1, and gives
     // [N, 2H, 2W, O]: its pixel (2i + a, 2j + b) is window (i + a, j + b) times w's part (a, b).
+    // A conv's `shortcuts` are matmuls without a scale, which add to y. It then has no residual.
+    // A matmul that `attends` has only a scale and a bias. It takes y[B, ..., heads * D] for the
+    // queries of an attention with a scale of 1 / sqrt(D), and gives that attention's result.
     LAMNA_OP_MATMUL, // x[..., K], w[O, K] -> [..., O]
     LAMNA_OP_CONV,   // x[N, H, W, C], w[O, kh, kw, C] -> [N, H', W', O]; zeros pad all four sides
 
@@ -73,7 +76,15 @@ enum {
     LAMNA_RESIDUAL,   // shaped like the result
     LAMNA_CONTRACTION_OPERANDS,
     LAMNA_GAIN = LAMNA_CONTRACTION_OPERANDS, // [O], a factor of x . w; only where they are fp8
+    LAMNA_PROMPT_KEYS,                       // [B, S, heads, D], only where it `attends`
+    LAMNA_PROMPT_VALUES,
+    LAMNA_SHORTCUT, // and those after it: an x and a w for each of its `shortcuts`
 };
+
+enum { LAMNA_MOST_SHORTCUTS = 2 };
+
+// Of a matmul that attends: D, the largest S, and what an image's rows are a multiple of.
+enum { LAMNA_PROMPT_DEPTH = 64, LAMNA_PROMPT_LENGTH = 80, LAMNA_PROMPT_ROWS = 64 };
 
 // What a contraction leaves behind its result in memory, so that the norm after it need not read
 // the result twice: sums and sums of squares, in f32.
@@ -145,10 +156,12 @@ typedef struct {
     int32_t stride, pad;    // conv, and pack for a conv
     lamna_fn activation;    // contractions: NONE, RELU, SILU, GELU or QUICK_GELU
     int32_t gated;          // matmul, and pack for it; never with an image bias or a residual
+    int32_t attends;        // matmul
     int32_t causal;         // attention
     int32_t mixed;          // matmul and gather, and pack for them
     int32_t uncentred;      // layer norm
     int32_t state;          // input: it lives in the caller's lamna_state, not in the plan
+    int32_t shortcuts;      // conv
     int32_t doubles;        // conv
     lamna_moments measures; // contractions
     // Group norm: its operands have their columns' moments. Matmul: x has its rows', and each row

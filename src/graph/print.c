@@ -19,7 +19,8 @@ static void print_attributes(const lamna_attributes *a, lamna_buffer *out) {
         {"sampling", a->sampling},   {"exact", a->exact},
         {"planar", a->planar},       {"top", a->corner[0]},
         {"left", a->corner[1]},      {"low", a->thresholds[0]},
-        {"high", a->thresholds[1]},
+        {"high", a->thresholds[1]},  {"attends", a->attends},
+        {"shortcuts", a->shortcuts},
     };
     for (size_t i = 0; i < LAMNA_COUNT(fields); i++)
         if (fields[i].value != 0 && fields[i].value != fields[i].usual)

@@ -88,7 +88,7 @@ void lamna_print_wgmma_attention(const lamna_dispatch *dispatch, const lamna_tar
                  {"STREAMS", streams},
                  {"KEYS_SETTLED", dispatch->operands[1].settled && dispatch->operands[2].settled});
     lamna_source_wgmma(kernel, "WGMMA_SCORES", tile, LAMNA_WGMMA_SHARED);
-    lamna_source_wgmma(kernel, "WGMMA_VALUES", depth, LAMNA_WGMMA_REGISTERS);
+    lamna_source_wgmma(kernel, "WGMMA_VALUES", depth, LAMNA_WGMMA_TURNED);
     lamna_source_add(kernel, lamna_cuda_prelude);
     lamna_source_add(kernel, lamna_cuda_hopper);
     lamna_source_add(kernel, lamna_cuda_hopper_attention);

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+extern const char lamna_cuda_contraction_prompt[];
+
 typedef struct {
     int64_t rows, width, channels, taps; // `width` is the result's, with all its phases if doubled
     int64_t weight_rows, steps;
@@ -40,6 +42,14 @@ static int64_t tiles_of(lamna_hopper_schedule schedule, const sizes *s) {
            lamna_ceil_div(s->weight_rows, schedule.tile_n);
 }
 
+// A tile has whole heads of one image, and as many as leave registers for their logits.
+static bool can_attend(lamna_hopper_schedule schedule, const lamna_dispatch *dispatch,
+                       const sizes *s) {
+    return schedule.tile_n % LAMNA_PROMPT_DEPTH == 0 && schedule.tile_n <= 3 * LAMNA_PROMPT_DEPTH &&
+           schedule.tile_m <= 128 && schedule.splits == 1 &&
+           s->rows / dispatch->result.layout.shape.dims[0] % schedule.tile_m == 0;
+}
+
 bool lamna_schedule_fits(lamna_hopper_schedule schedule, const lamna_dispatch *dispatch,
                          const lamna_target *target) {
     const sizes s = sizes_of(dispatch);
@@ -48,6 +58,7 @@ bool lamna_schedule_fits(lamna_hopper_schedule schedule, const lamna_dispatch *d
     const int box = LAMNA_BOX_BYTES / (int)lamna_dtype_size(dispatch->result.dtype);
     if (area > 128 * 256 || schedule.tile_n % (a->gated ? 2 * box : box) ||
         (a->doubles && s.width / 4 % schedule.tile_n) ||
+        (a->attends && !can_attend(schedule, dispatch, &s)) ||
         (a->measures == LAMNA_MOMENTS_OF_ROWS &&
          s.width > (int64_t)LAMNA_ROW_PARTS * schedule.tile_n))
         return false;
@@ -102,6 +113,23 @@ lamna_hopper_schedule lamna_schedule_choose(const lamna_dispatch *dispatch,
     return best;
 }
 
+// Of the first so many.
+static int64_t shortcut_steps(const lamna_dispatch *dispatch, int count) {
+    int64_t steps = 0;
+    for (int i = 0; i < count && i < dispatch->attributes.shortcuts; i++)
+        steps += lamna_ceil_div(lamna_shortcut_of(dispatch, i)[LAMNA_W].layout.shape.dims[1] * 2,
+                                LAMNA_STEP_BYTES);
+    return steps;
+}
+
+static void add_prompt(const lamna_dispatch *dispatch, lamna_kernel *kernel) {
+    LAMNA_DEFINE(kernel, {"KEYS", dispatch->operands[LAMNA_PROMPT_KEYS].layout.shape.dims[1]},
+                 {"LENGTH", LAMNA_PROMPT_LENGTH});
+    lamna_source_wgmma(kernel, "WGMMA_SCORES", LAMNA_PROMPT_LENGTH, LAMNA_WGMMA_REGISTERS);
+    lamna_source_wgmma(kernel, "WGMMA_VALUES", LAMNA_PROMPT_DEPTH, LAMNA_WGMMA_TURNED);
+    lamna_source_add(kernel, lamna_cuda_contraction_prompt);
+}
+
 void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *target,
                        lamna_hopper_schedule schedule, lamna_kernel *kernel) {
     const sizes s = sizes_of(dispatch);
@@ -122,7 +150,9 @@ void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *targe
     const size_t fixed = (size_t)schedule.tile_m * (size_t)schedule.tile_n * result_size /
                              (attributes->gated ? 2 : 1) +
                          256;
-    const size_t stage = (size_t)(schedule.tile_m + schedule.tile_n) * LAMNA_STEP_BYTES;
+    const int head_rows = attributes->attends ? 2 * LAMNA_PROMPT_LENGTH : 0;
+    const size_t stage =
+        (size_t)LAMNA_MAX(schedule.tile_m + schedule.tile_n, head_rows) * LAMNA_STEP_BYTES;
     const size_t stages = LAMNA_MIN((target->shared_bytes - fixed) / stage, 8);
 
     lamna_source_begin(kernel, lamna_op_name(dispatch->op),
@@ -136,7 +166,9 @@ void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *targe
                  {"GIVES_FP8", result_size == 1}, {"DOUBLES", attributes->doubles},
                  {"MEASURED", attributes->measured}, {"MEASURES_COLUMNS", of_columns},
                  {"MEASURES_ROWS", attributes->measures == LAMNA_MOMENTS_OF_ROWS},
-                 {"RESIDUAL", dispatch->operands[LAMNA_RESIDUAL].region != 0});
+                 {"RESIDUAL", dispatch->operands[LAMNA_RESIDUAL].region != 0},
+                 {"STAGE_BYTES", (int64_t)stage}, {"ATTENDS", attributes->attends},
+                 {"SHORTCUTS", attributes->shortcuts > 0});
     lamna_print(&kernel->source, "#define ACTIVATION fn_%s\n",
                 lamna_fn_name(attributes->activation));
     lamna_source_wgmma(kernel, "WGMMA", schedule.tile_n,
@@ -145,6 +177,7 @@ void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *targe
     lamna_source_add(kernel, lamna_cuda_hopper);
     lamna_source_add(kernel, lamna_cuda_contraction_tiles);
     lamna_source_add(kernel, lamna_cuda_contraction_epilogue);
+    if (attributes->attends) add_prompt(dispatch, kernel);
     lamna_source_add(kernel, lamna_cuda_contraction);
 
     const int64_t resident = target->processors / schedule.cluster * (int64_t)schedule.cluster;
@@ -167,6 +200,8 @@ void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *targe
         attributes->pad,
         dispatch->operands[LAMNA_W].settled,
         lamna_float_bits(attributes->epsilon),
+        shortcut_steps(dispatch, 1),
+        shortcut_steps(dispatch, LAMNA_MOST_SHORTCUTS),
     };
     for (size_t i = 0; i < LAMNA_COUNT(numbers); i++) kernel->numbers[i] = (int32_t)numbers[i];
 }

@@ -42,7 +42,7 @@ bool lamna_kernel_dump(const lamna_buffer *source, const char *name, const char 
 // wgmma names each of its registers, so its text depends on the tile.
 void lamna_source_wgmma(lamna_kernel *kernel, const char *name, int64_t width,
                         lamna_wgmma_form form) {
-    const bool from_registers = form == LAMNA_WGMMA_REGISTERS, fp8 = form == LAMNA_WGMMA_FP8;
+    const bool from_registers = form >= LAMNA_WGMMA_REGISTERS, fp8 = form == LAMNA_WGMMA_FP8;
     lamna_buffer *out = &kernel->source;
     const int sums = (int)width / 2;
     lamna_print(out,
@@ -52,8 +52,8 @@ void lamna_source_wgmma(lamna_kernel *kernel, const char *name, int64_t width,
                 fp8 ? "k32.f32.e4m3.e4m3" : "k16.f32.\" TYPE \".\" TYPE \"");
     for (int i = 0; i < sums; i++) lamna_print(out, "%s%%%d", i ? ", " : "", i);
     if (from_registers)
-        lamna_print(out, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1, 1; }\" :", sums + 2, sums + 3,
-                    sums + 4, sums + 5, sums + 1);
+        lamna_print(out, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1, %d; }\" :", sums + 2,
+                    sums + 3, sums + 4, sums + 5, sums + 1, form == LAMNA_WGMMA_TURNED);
     else
         lamna_print(out, "}, %%%d, %%%d, p, 1, 1%s; }\" :", sums + 2, sums + 1,
                     fp8 ? "" : ", 0, 0");

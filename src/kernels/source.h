@@ -30,7 +30,8 @@ void lamna_source_define(lamna_kernel *kernel, const lamna_definition *definitio
 typedef enum {
     LAMNA_WGMMA_SHARED,    // a and b are descriptors
     LAMNA_WGMMA_FP8,       // the same, but they are 32 deep
-    LAMNA_WGMMA_REGISTERS, // a is four registers, and b is stored as [16, width]
+    LAMNA_WGMMA_REGISTERS, // a is four registers
+    LAMNA_WGMMA_TURNED,    // the same, and b is stored as [16, width]
 } lamna_wgmma_form;
 
 void lamna_source_wgmma(lamna_kernel *kernel, const char *name, int64_t width,

@@ -1,6 +1,6 @@
 // What the compiler does for Hopper alone: moments that a contraction leaves for a norm, layer
-// norms that vanish, convolutions that double, and fp8. The reference, posing as Hopper, checks the
-// algebra anywhere; a Hopper GPU checks the kernels.
+// norms that vanish, convolutions that double or take shortcuts, matmuls that attend, and fp8. The
+// reference, posing as Hopper, checks the algebra anywhere; a Hopper GPU checks the kernels.
 #include "check/op_cases.h"
 #include "support/test.h"
 
@@ -50,6 +50,43 @@ static lamna_value input_of(trial *t, const op_case *c) {
     return trial_input_around(t, shape, LAMNA_STAGE_STEP, c->mean, 1);
 }
 
+// A scaled convolution to sizes[0] channels, plus matmuls of sizes[1] channels and of any sizes[2].
+static lamna_value with_shortcuts(trial *t, const op_case *c) {
+    lamna_value sum = 0;
+    for (int i = 1; i < 3 && c->sizes[i]; i++) {
+        const lamna_value x = trial_input(t, LAMNA_SHAPE(c->x[0], c->x[1], c->x[2], c->sizes[i]));
+        const lamna_value y = linear(t, x, c->sizes[0], (op_case){.with = BIAS});
+        sum = sum ? lamna_add(t->g, y, sum) : y;
+    }
+    const lamna_value w = weights(t, LAMNA_SHAPE(c->sizes[0], 3, 3, c->x[3]));
+    const lamna_value y = op_finish(t, c, lamna_conv(t->g, input_of(t, c), w, 0, 1, 1));
+    return lamna_add(t->g, lamna_scale(t->g, y, 0.75), sum);
+}
+
+static lamna_value shortcuts_and_groups(trial *t, const op_case *c) {
+    return group_norm(t, with_shortcuts(t, c), 32);
+}
+
+// Queries of sizes[0] channels, for a prompt of sizes[1] tokens whose keys and values lie together.
+static lamna_value to_prompt(trial *t, const op_case *c, lamna_value x) {
+    const int64_t images = c->x[0], width = c->sizes[0];
+    const lamna_shape heads = LAMNA_SHAPE(images, -1, width / 64, 64);
+    const lamna_value prompt = trial_input_around(t, LAMNA_SHAPE(images, c->sizes[1], 2 * width),
+                                                  LAMNA_STAGE_REQUEST, 0, 1);
+    const lamna_value q = lamna_reshape(t->g, linear(t, x, width, (op_case){.with = BIAS}), heads);
+    const lamna_value k = lamna_reshape(t->g, lamna_slice(t->g, prompt, -1, 0, width), heads);
+    const lamna_value v = lamna_reshape(t->g, lamna_slice(t->g, prompt, -1, width, width), heads);
+    return lamna_attention(t->g, q, k, v, false);
+}
+
+static lamna_value plain_prompt(trial *t, const op_case *c) {
+    return to_prompt(t, c, input_of(t, c));
+}
+
+static lamna_value measured_prompt(trial *t, const op_case *c) {
+    return to_prompt(t, c, layer_norm(t, op_matmul(t, c)));
+}
+
 // The last contraction never takes fp8.
 static lamna_value in_fp8(trial *t, lamna_value y) {
     t->g->fp8 = true;
@@ -59,6 +96,10 @@ static lamna_value in_fp8(trial *t, lamna_value y) {
 
 static lamna_value fp8_matmul(trial *t, const op_case *c) {
     return in_fp8(t, linear(t, layer_norm(t, input_of(t, c)), c->sizes[0], *c));
+}
+
+static lamna_value fp8_prompt(trial *t, const op_case *c) {
+    return in_fp8(t, to_prompt(t, c, layer_norm(t, input_of(t, c))));
 }
 
 static lamna_value fp8_conv(trial *t, const op_case *c) {
@@ -106,6 +147,17 @@ static const hopper_case cases[] = {
      "measured mul add silu"},
     {{"few columns", joined_groups, {2, 32, 32, 8}, {1280, 1280, 64}, BIAS}, "measures columns"},
     {{"doubled", doubled_groups, {2, 36, 32, 8}, {256}, BIAS}, "doubled +bias measures"},
+    {{"shortcut", with_shortcuts, {2, 13, 11, 24}, {72, 40}}, "+bias +shortcut [72, 40]"},
+    {{"shortcuts", with_shortcuts, {3, 9, 15, 72}, {200, 136, 264}, BIAS},
+     "+shortcut [200, 264] +shortcut [200, 136]"},
+    {{"measured shortcuts", shortcuts_and_groups, {2, 64, 64, 8}, {256, 8, 16}},
+     "[256, 8] measures columns"},
+    {{"prompt", plain_prompt, {3, 8, 16, 200}, {320, 77}}, "+bias attends"},
+    {{"short prompt", plain_prompt, {2, 8, 8, 24}, {64, 1}}, "+bias attends"},
+    {{"measured prompt", measured_prompt, {2, 16, 32, 8}, {256, 80}, BIAS},
+     "measured +bias attends"},
+    {{"long prompt", plain_prompt, {1, 8, 8, 24}, {64, 81}}, "attention f16"},
+    {{"fp8 prompt", fp8_prompt, {2, 8, 16, 160}, {128, 77}}, "+bias attends", 2},
     {{"fp8 matmul", fp8_matmul, {2, 9, 15, 336}, {200}, BIAS | RESIDUAL}, "matmul f8e4m3", 2},
     {{"fp8 conv", fp8_conv, {2, 13, 11, 144}, {72}, BIAS | IMAGE_BIAS}, "conv f8e4m3", 2},
     {{"fp8 gate", fp8_feed_forward, {2, 9, 15, 160}, {208}}, "f8e4m3 [2, 9, 15, 208]", 8},
@@ -153,6 +205,8 @@ static void compile_dispatch(const lamna_dispatch *d, const lamna_target *target
     if (lamna_op_is_contraction(d->op)) {
         assert_true(lamna_wgmma_applies(d, target));
         lamna_print_wgmma(d, target, lamna_schedule_choose(d, target), kernels);
+    } else if (d->op == LAMNA_OP_ATTENTION) {
+        lamna_print_wgmma_attention(d, target, kernels);
     } else {
         assert_ok(lamna_print_streaming(d, target, kernels, &err), &err);
     }
@@ -188,8 +242,8 @@ TEST(the_plans_take_those_forms_and_their_kernels_compile) {
 
 // The first fits nothing, and so leaves the choice to the cost model.
 static const lamna_hopper_schedule schedules[] = {
-    {256, 256, 1, 1}, {64, 64, 1, 1},   {64, 256, 1, 2},  {128, 64, 2, 1},
-    {128, 160, 2, 1}, {128, 256, 2, 1}, {256, 128, 1, 1},
+    {256, 256, 1, 1}, {64, 64, 1, 1},   {64, 256, 1, 2},  {128, 64, 2, 1}, {128, 160, 2, 1},
+    {128, 256, 2, 1}, {256, 128, 1, 1}, {128, 192, 2, 1}, {64, 192, 1, 1},
 };
 
 // In fp8 the GPU must round as the reference did, but for the few numbers that lie on a boundary.

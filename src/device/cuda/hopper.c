@@ -76,7 +76,7 @@ static bool queue_contraction(lamna_gpu_call *call, const lamna_gpu_method *meth
     const int64_t width = lamna_shape_dim(y->layout.shape, -1) << dispatch->attributes.doubles;
     const int pieces = dispatch->attributes.gated || schedule->cluster == 2 ? 2 : 1;
 
-    lamna_cu_tensor_map maps[4] = {0};
+    lamna_cu_tensor_map maps[4 + 2 * LAMNA_MOST_SHORTCUTS] = {0};
     int result =
         dispatch->op == LAMNA_OP_CONV
             ? map_windows(&maps[0], at[LAMNA_X], dispatch, schedule->tile_m)
@@ -87,15 +87,28 @@ static bool queue_contraction(lamna_gpu_call *call, const lamna_gpu_method *meth
     const uint64_t boxed[] = {call->arguments.result, at[LAMNA_RESIDUAL]};
     for (int i = 0; !result && i < 2 && boxed[i]; i++)
         result = map_rows(&maps[2 + i], boxed[i], y, width, 16, LAMNA_BOX_BYTES);
+    for (int i = 0; !result && i < 2 && dispatch->attributes.attends; i++)
+        result = map_heads(&maps[4 + i], at[LAMNA_PROMPT_KEYS + i],
+                           &dispatch->operands[LAMNA_PROMPT_KEYS + i], LAMNA_PROMPT_LENGTH);
+    for (int i = 0; !result && i < 2 * dispatch->attributes.shortcuts; i++) {
+        const lamna_operand *factor = &dispatch->operands[LAMNA_SHORTCUT + i];
+        result = map_rows(&maps[4 + i], at[LAMNA_SHORTCUT + i], factor,
+                          lamna_shape_dim(factor->layout.shape, -1),
+                          i % 2 ? schedule->tile_n / pieces : schedule->tile_m, LAMNA_STEP_BYTES);
+    }
+    // The kernel's last parameter is all the maps from the fifth on.
     return lamna_cu_check(result, "describing a tensor", err) &&
-           lamna_cuda_launch(call, &method->kernels[0], maps, LAMNA_COUNT(maps), err);
+           lamna_cuda_launch(call, &method->kernels[0], maps, 5, err);
 }
 
 bool lamna_cuda_wgmma(lamna_cuda *cuda, const lamna_dispatch *dispatch, lamna_gpu_method *method,
                       lamna_error *err) {
     const lamna_target *target = &cuda->gpu.base.target;
+    const lamna_attributes *a = &dispatch->attributes;
+    const bool is_ours_alone = a->measures || a->measured || a->attends || a->shortcuts;
     if (!lamna_wgmma_applies(dispatch, target))
-        return lamna_fail(err, LAMNA_UNSUPPORTED, "wgmma does not take it");
+        return lamna_fail(err, is_ours_alone ? LAMNA_INVALID : LAMNA_UNSUPPORTED,
+                          "wgmma does not take it");
     lamna_hopper_schedule *schedule = lamna_alloc(1, sizeof *schedule, err);
     if (!schedule) return false;
     *schedule = lamna_schedule_choose(dispatch, target);

@@ -203,9 +203,43 @@ static double biased_product(const lamna_ref_call *c, int64_t row, int64_t o, do
         c->dispatch->op == LAMNA_OP_CONV ? conv_product(c, row, o) : matmul_product(c, row, o);
     y *= scale;
     if (c->in[LAMNA_GAIN].data) y *= c->in[LAMNA_GAIN].data[o];
+    for (int i = 0; i < c->dispatch->attributes.shortcuts; i++) {
+        const lamna_ref_tensor *x = &c->in[LAMNA_SHORTCUT + 2 * i];
+        y += dot(row_of(x, row), row_of(x + 1, o), dim(x, -1));
+    }
     if (bias->data) y += bias->data[o];
     if (image_bias->data) y += row_of(image_bias, row * dim(&c->out, 0) / row_count(&c->out))[o];
     return y;
+}
+
+// Adds to `out` what q makes of the keys in k[0] and the values in k[1], of one image and one head,
+// up to `end`.
+static void attend(const double *q, const lamna_ref_tensor *k, position end, double scale,
+                   double *out) {
+    const int64_t size = dim(k, -1);
+    double most = -INFINITY, total = 0;
+    position key = end;
+    for (key.y = 0; key.y < end.y; key.y++)
+        most = fmax(most, scale * dot(q, pixel_at(k, key), size));
+    for (key.y = 0; key.y < end.y; key.y++) {
+        double weight = exp(scale * dot(q, pixel_at(k, key), size) - most);
+        const double *value = pixel_at(k + 1, key);
+        for (int64_t d = 0; d < size; d++) out[d] += weight * value[d];
+        total += weight;
+    }
+    for (int64_t d = 0; d < size; d++) out[d] /= total;
+}
+
+// Replaces each head of a row of queries.
+static void attend_to_prompt(const lamna_ref_call *c, int64_t row) {
+    const lamna_ref_tensor *k = &c->in[LAMNA_PROMPT_KEYS];
+    for (position end = {row * dim(k, 0) / row_count(&c->out), dim(k, 1)}; end.x < dim(k, 2);
+         end.x++) {
+        double *q = row_of(&c->out, row) + end.x * LAMNA_PROMPT_DEPTH,
+               out[LAMNA_PROMPT_DEPTH] = {0};
+        attend(q, k, end, 1 / sqrt(LAMNA_PROMPT_DEPTH), out);
+        copy(q, out, LAMNA_PROMPT_DEPTH);
+    }
 }
 
 static void contraction_row(const lamna_ref_call *c, int64_t row) {
@@ -220,26 +254,15 @@ static void contraction_row(const lamna_ref_call *c, int64_t row) {
                           : apply(a->activation, y, 0);
         if (residual->data) out[o] += row_of(residual, row)[o];
     }
+    if (a->attends) attend_to_prompt(c, row);
 }
 
 // q[B, T, heads, D], k and v[B, S, heads, D]; a row is one head of one query.
 static void attention_row(const lamna_ref_call *c, int64_t row) {
-    const lamna_ref_tensor *k = &c->in[1], *v = &c->in[2];
     const lamna_attributes *a = &c->dispatch->attributes;
-    const double *q = row_of(&c->in[0], row);
-    position key = position_of(&c->out, row);
-    int64_t size = dim(k, -1), keys = a->causal ? key.y + 1 : dim(k, 1);
-
-    double most = -INFINITY, total = 0, *out = row_of(&c->out, row);
-    for (key.y = 0; key.y < keys; key.y++)
-        most = fmax(most, a->scale * dot(q, pixel_at(k, key), size));
-    for (key.y = 0; key.y < keys; key.y++) {
-        double weight = exp(a->scale * dot(q, pixel_at(k, key), size) - most);
-        const double *value = pixel_at(v, key);
-        for (int64_t d = 0; d < size; d++) out[d] += weight * value[d];
-        total += weight;
-    }
-    for (int64_t d = 0; d < size; d++) out[d] /= total;
+    position end = position_of(&c->out, row);
+    end.y = a->causal ? end.y + 1 : dim(&c->in[1], 1);
+    attend(row_of(&c->in[0], row), &c->in[1], end, a->scale, row_of(&c->out, row));
 }
 
 // Channel `d` of one of a step's heads [T, heads, D], turned by its token's first or second angles.

@@ -31,26 +31,44 @@ struct Step {
     }
 };
 
+// Starts a stage, whose rows of x are still to be asked for.
+INLINE void fetch_weights(const Sizes &s, Shared shared, int stage, const Tile &tile,
+                          const TensorMap &w, int column) {
+    barrier_expect(shared.full(stage), X_BYTES + W_BYTES);
+    UNROLL for (int i = 0; i < PIECES / CLUSTER; i++) {
+        const int half = CLUSTER == 2 ? blockIdx.x % 2 : i;
+        (CLUSTER == 2 ? copy_tile_to_pair : copy_tile)(shared.w(stage) + half * TILE_N * 64, w,
+                                                       shared.full(stage), column,
+                                                       tile.column + half * second_half(s));
+    }
+}
+
+INLINE void feed_shortcuts(const Sizes &s, Shared shared, Ring &ring, const Tile &tile,
+                           const OtherMaps &others) {
+    const int end = shortcut_share(s, tile.split + 1);
+    for (int step = shortcut_share(s, tile.split); step < end; step++, ring.advance()) {
+        const bool second = step >= s.first_shortcut_steps;
+        const int channel = (step - second * s.first_shortcut_steps) * STEP_CHANNELS;
+        barrier_wait(shared.empty(ring.stage), ring.phase ^ 1);
+        fetch_weights(s, shared, ring.stage, tile, others.at[2 * second + 1], channel);
+        copy_tile(shared.x(ring.stage), others.at[2 * second], shared.full(ring.stage), channel,
+                  tile.row);
+    }
+}
+
 INLINE void feed(const Arguments &a, const Sizes &s, Shared shared, const TensorMap &x,
-                 const TensorMap &w) {
+                 const TensorMap &w, const OtherMaps &others) {
     Tiles tiles(s);
     Tile tile;
     bool more = tiles.take(tile);
-    const auto fetch_weights = [&](int stage, Step step) {
-        const int column = step.tap * s.channels + step.channel;
-        barrier_expect(shared.full(stage), STAGE_BYTES);
-        UNROLL for (int i = 0; i < PIECES / CLUSTER; i++) {
-            const int half = CLUSTER == 2 ? blockIdx.x % 2 : i;
-            (CLUSTER == 2 ? copy_tile_to_pair : copy_tile)(shared.w(stage) + half * TILE_N * 64, w,
-                                                           shared.full(stage), column,
-                                                           tile.column + half * second_half(s));
-        }
+    const auto start = [&](int stage, Step step) {
+        fetch_weights(s, shared, stage, tile, w, step.tap * s.channels + step.channel);
     };
 
     // Weights need not wait for the kernel before this one.
     int early = more && s.weights_settled ? min(STAGES, tile.steps) : 0;
     Step ahead(s, tile.first_step);
-    for (int stage = 0; stage < early; stage++, ahead.advance(s)) fetch_weights(stage, ahead);
+    for (int stage = 0; stage < early; stage++, ahead.advance(s)) start(stage, ahead);
 
     Ring ring;
     for (bool first = true; more; more = tiles.take(tile), first = false) {
@@ -66,7 +84,7 @@ INLINE void feed(const Arguments &a, const Sizes &s, Shared shared, const Tensor
                 early--;
             } else {
                 barrier_wait(shared.empty(ring.stage), ring.phase ^ 1);
-                fetch_weights(ring.stage, step);
+                start(ring.stage, step);
             }
             if (CONV)
                 copy_windows(shared.x(ring.stage), x, shared.full(ring.stage), step.channel,
@@ -75,6 +93,10 @@ INLINE void feed(const Arguments &a, const Sizes &s, Shared shared, const Tensor
             else
                 copy_tile(shared.x(ring.stage), x, shared.full(ring.stage), step.channel, tile.row);
         }
+        if (SHORTCUTS) feed_shortcuts(s, shared, ring, tile, others);
+#if ATTENDS
+        feed_heads(s, shared, ring, tile, others);
+#endif
     }
     prefetch_upcoming(a, blockIdx.x, gridDim.x);
 
@@ -83,16 +105,11 @@ INLINE void feed(const Arguments &a, const Sizes &s, Shared shared, const Tensor
         barrier_wait(shared.empty(ring.stage), ring.phase ^ 1);
 }
 
-// Calls `meanwhile` once, some way before the end.
-template <class Task>
+// Starts from the sums if it ADDS. Calls `meanwhile` once, some way before the end.
+template <bool ADDS, class Task>
 INLINE void multiply(Sums &sums, Shared shared, Ring &ring, int steps, int group, Task meanwhile) {
     // With few stages, a warpgroup returns each at once, and the other keeps the unit busy.
     constexpr int LAG = GROUPS == 2 && STAGES < 4 ? 0 : 1;
-    const auto release = [&](int stage) {
-        const int lane = threadIdx.x % 32;
-        if (CLUSTER == 1 && lane == 0) barrier_arrive(shared.empty(stage));
-        if (CLUSTER == 2 && lane < 2) barrier_arrive(shared.empty(stage), lane);
-    };
     int previous = 0;
     for (int step = 0; step < steps; step++, ring.advance()) {
         const u64 x = tile_descriptor(shared.x(ring.stage) + group * SLABS * 64 * 128);
@@ -100,16 +117,26 @@ INLINE void multiply(Sums &sums, Shared shared, Ring &ring, int steps, int group
         barrier_wait(shared.full(ring.stage), ring.phase);
         wgmma_begin();
         UNROLL for (int k = 0; k < 4; k++) UNROLL for (int slab = 0; slab < SLABS; slab++)
-            WGMMA(sums[slab], x + slab * 512 + k * 2, w + k * 2, step > 0 || k > 0);
+            WGMMA(sums[slab], x + slab * 512 + k * 2, w + k * 2, ADDS || step > 0 || k > 0);
         wgmma_commit();
         if (step == max(steps / 2, steps - 12)) meanwhile();
         wgmma_wait<LAG>();
-        if (step >= LAG) release(LAG ? previous : ring.stage);
+        if (step >= LAG) shared.release(LAG ? previous : ring.stage);
         previous = ring.stage;
     }
     wgmma_wait<0>();
     UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
-    if (LAG) release(previous);
+    if (LAG) shared.release(previous);
+}
+
+INLINE void add_shortcuts(Sums &sums, float scale, const Sizes &s, Shared shared, Ring &ring,
+                          const Tile &tile, int group) {
+    UNROLL for (int slab = 0; slab < SLABS; slab++) {
+        UNROLL for (float &sum : sums[slab]) sum *= scale;
+        pin(sums[slab]);
+    }
+    const int steps = shortcut_share(s, tile.split + 1) - shortcut_share(s, tile.split);
+    if (steps) multiply<true>(sums, shared, ring, steps, group, [] {});
 }
 
 // Leaves this warp's part in the workspace. Returns true, with the total, if it was the last.
@@ -149,7 +176,7 @@ __cluster_dims__(2, 1, 1)
     __launch_bounds__(THREADS, 1)
         NAME(const __grid_constant__ Arguments a, const __grid_constant__ TensorMap x,
              const __grid_constant__ TensorMap w, const __grid_constant__ TensorMap results,
-             const __grid_constant__ TensorMap residual) {
+             const __grid_constant__ TensorMap residual, const __grid_constant__ OtherMaps others) {
     extern __shared__ __align__(1024) u8 memory[];
     const Sizes &s = *(const Sizes *)a.numbers;
     const Shared shared = {shared_address(memory)};
@@ -169,6 +196,8 @@ __cluster_dims__(2, 1, 1)
     }
     if (threadIdx.x == 0) prefetch_map(results);
     if (threadIdx.x == 0 && RESIDUAL) prefetch_map(residual);
+    if (threadIdx.x == 0 && (ATTENDS || SHORTCUTS))
+        prefetch_map(others.at[0]), prefetch_map(others.at[1]);
     if (CLUSTER == 2)
         cluster_sync();
     else
@@ -176,7 +205,7 @@ __cluster_dims__(2, 1, 1)
 
     if (warp >= WARPS) {
         if (LENDS_REGISTERS) give_registers<40>();
-        if (threadIdx.x == WARPS * 32) feed(a, s, shared, x, w);
+        if (threadIdx.x == WARPS * 32) feed(a, s, shared, x, w, others);
         if (MEASURES_COLUMNS && warp > WARPS) measure_columns(a, s, shared, warp - WARPS - 1);
     } else {
         if (LENDS_REGISTERS) take_registers<232>();
@@ -187,14 +216,21 @@ __cluster_dims__(2, 1, 1)
         for (int lap = 0; tiles.take(tile); lap++) {
             if (lap == 0) follow_previous();
             Sums sums;
+            // Left unset, they would count as alive all round the loop, and leave no room to
+            // attend.
+            UNROLL for (int i = 0; ATTENDS && i < TILE_N / 2; i++) sums[0][i] = 0;
             const Epilogue epilogue(a, s, tile, warp, shared.warp(warp));
             const auto await_measurers = [&] { barrier_wait(shared.measured(), lap % 2 ^ 1); };
-            multiply(sums, shared, ring, tile.steps, warp / 4, [&] {
+            multiply<false>(sums, shared, ring, tile.steps, warp / 4, [&] {
                 if (RESIDUAL && MEASURES_COLUMNS) await_measurers();
                 if (RESIDUAL && leads)
                     epilogue.fetch_residual(residual, shared.residual_came(warp));
                 __syncwarp();
             });
+            if (SHORTCUTS) add_shortcuts(sums, a.scale, s, shared, ring, tile, warp / 4);
+#if ATTENDS
+            attend(sums, epilogue, shared, ring);
+#endif
             if (RESIDUAL)
                 barrier_wait(shared.residual_came(warp), lap % 2);
             else if (leads)
@@ -202,7 +238,7 @@ __cluster_dims__(2, 1, 1)
             if (!RESIDUAL && MEASURES_COLUMNS) await_measurers();
             __syncwarp();
             if (!SPLIT || gather_splits(sums, a, tile, s.splits, warp))
-                epilogue.write(sums, results);
+                UNROLL for (int slab = 0; slab < SLABS; slab++) epilogue.write(sums, slab, results);
             if (MEASURES_COLUMNS && leads) barrier_arrive(shared.written());
         }
         if (leads) await_stores();

@@ -75,7 +75,7 @@ struct Epilogue {
 
     // The factor of the sums in row half * 8 + lane / 4 of a slab.
     INLINE float scale_of(int slab, int half) const {
-        if (!MEASURED) return a.scale;
+        if (!MEASURED) return SHORTCUTS ? 1 : a.scale;
         float sum = 0, squares = 0;
         UNROLL for (const float4 &part : parts[slab]) {
             sum += half ? part.z : part.x;
@@ -111,7 +111,13 @@ struct Epilogue {
         }
     }
 
-    INLINE void write_slab(const Sums &sums, int slab) const {
+    INLINE void send(const TensorMap &results, int box) const {
+        publish_tile();
+        __syncwarp();
+        if (lane == 0) store_tile(results, boxes + box * 1024, box_column(box), box_row(box));
+    }
+
+    INLINE void write(const Sums &sums, int slab, const TensorMap &results) const {
         const float scales[] = {scale_of(slab, 0), scale_of(slab, 1)};
         float sum[2] = {}, squares[2] = {};
         UNROLL for (int j = 0; j < OUT_N / 8; j += 2) {
@@ -122,7 +128,8 @@ struct Epilogue {
             UNROLL for (int m = 0; m < 4; m++) {
                 float y[2];
                 UNROLL for (int i = 0; i < 2; i++) {
-                    y[i] = result(sums, scales[m % 2], slab, j + m / 2, m % 2, i);
+                    y[i] = ATTENDS ? sums[slab][j * 4 + m * 2 + i]
+                                   : result(sums, scales[m % 2], slab, j + m / 2, m % 2, i);
                     if (RESIDUAL) y[i] += widen_half(r[m], i);
                     sum[m % 2] += y[i], squares[m % 2] += y[i] * y[i];
                 }
@@ -134,16 +141,9 @@ struct Epilogue {
                     r[m] = pair(T(), y[0], y[1]);
             }
             if (!GIVES_FP8) store_matrices(at, r);
+            if ((j + 2) * 8 % BOX_N == 0) send(results, slab * CHUNKS + j * 8 / BOX_N);
         }
         if (MEASURES_ROWS) leave_moments(slab, sum, squares);
-    }
-
-    INLINE void write(const Sums &sums, const TensorMap &results) const {
-        UNROLL for (int slab = 0; slab < SLABS; slab++) write_slab(sums, slab);
-        publish_tile();
-        __syncwarp();
-        UNROLL for (int box = 0; lane == 0 && box < SLABS * CHUNKS; box++)
-            store_tile(results, boxes + box * 1024, box_column(box), box_row(box));
     }
 };
 

@@ -7,12 +7,13 @@ struct Sizes {
     int out_h, out_w, window_w, stride, pad;
     int weights_settled;
     float epsilon;
+    int first_shortcut_steps, shortcut_steps;
 };
 
 constexpr int SLABS = TILE_M / 64 / GROUPS; // of 64 rows, for each warpgroup
 constexpr int OUT_N = GATED ? TILE_N / 2 : TILE_N, BOX_N = GIVES_FP8 ? 64 : 32;
 constexpr int CHUNKS = OUT_N / BOX_N, STEP_CHANNELS = FP8 ? 128 : 64;
-constexpr int X_BYTES = TILE_M * 128, STAGE_BYTES = X_BYTES + TILE_N * 128;
+constexpr int X_BYTES = TILE_M * 128, W_BYTES = TILE_N * 128;
 constexpr int WARPS = GROUPS * 4, WARP_BYTES = SLABS * CHUNKS * 1024;
 constexpr int PIECES = GATED || CLUSTER == 2 ? 2 : 1; // in which a tile's weights come
 constexpr int BAND = 16 / CLUSTER; // rows of tiles that run together, and so share weights in L2
@@ -25,6 +26,16 @@ struct Tile {
     int number, row, column; // `column` is the result's
     int split, first_step, steps;
 };
+
+// The keys and the values, or each shortcut's x and w.
+struct OtherMaps {
+    TensorMap at[4];
+};
+
+// Where a split's share of the shortcuts' steps starts.
+INLINE int shortcut_share(const Sizes &s, int split) {
+    return s.shortcut_steps * split / (SPLIT ? s.splits : 1);
+}
 
 INLINE int steps_a_tap(const Sizes &s) {
     return (s.channels + STEP_CHANNELS - 1) / STEP_CHANNELS;
@@ -76,6 +87,11 @@ struct Shared {
     }
     INLINE u32 empty(int stage) const {
         return full(STAGES + stage);
+    }
+    INLINE void release(int stage) const {
+        const int lane = threadIdx.x % 32;
+        if (CLUSTER == 1 && lane == 0) barrier_arrive(empty(stage));
+        if (CLUSTER == 2 && lane < 2) barrier_arrive(empty(stage), lane);
     }
     INLINE u32 residual_came(int warp) const {
         return empty(STAGES + warp);

@@ -166,6 +166,10 @@ template <int N> INLINE void pin(float (&registers)[N]) {
     UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
+template <int N> INLINE void pin(u32 (&fragments)[N][4]) {
+    UNROLL for (int i = 0; i < 4 * N; i++) asm volatile("" : "+r"(fragments[i / 4][i % 4]));
+}
+
 template <int REGISTERS> INLINE void give_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
