@@ -42,7 +42,8 @@ void lamna_print_resample(const lamna_dispatch *dispatch, const lamna_target *ta
                  {"MIDDLE_AT", room.middle_at});
     LAMNA_DEFINE(kernel, {"IMAGES", from[0]}, {"SHORT_SHIFT", LAMNA_SHORT_SHIFT},
                  {"BLOCKS", blocks}, {"GRID", grid},
-                 {"AHEAD", x->layout.offset % 16 ? 0 : blocks * target->processors});
+                 {"AHEAD", x->layout.offset % 16 ? 0 : 3 * target->processors},
+                 {"AT_ONCE", blocks * target->processors});
     lamna_source_index(kernel, dispatch);
     lamna_source_add(kernel, lamna_cuda_prelude);
     lamna_source_add(kernel, lamna_cuda_ahead);

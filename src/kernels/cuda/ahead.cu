@@ -11,13 +11,7 @@ INLINE void read_share(const void *source, u64 bytes, u32 block) {
 
 // Blocks that start together load together and then compute together, which would leave the memory
 // idle half the time. So after asking for its own pixels, a block asks for the share of the block
-// that is AHEAD places on: the one that will take its place.
+// that is AHEAD places on, which will soon start.
 INLINE void read_ahead(const void *source, u64 bytes) {
     read_share(source, bytes, blockIdx.x + AHEAD);
-}
-
-// The first blocks ask for their own while the kernel before this one ends. That is safe even if it
-// still writes there.
-INLINE void read_early(const void *source, u64 bytes) {
-    if ((int)blockIdx.x < AHEAD) read_share(source, bytes, blockIdx.x);
 }

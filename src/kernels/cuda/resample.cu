@@ -147,7 +147,9 @@ KERNEL(THREADS, BLOCKS)(const __grid_constant__ Arguments a) {
     u8 *const source = room + SOURCE_AT, *const middle = room + MIDDLE_AT, *const result = source;
     const Index tile_x = blockIdx.x % TILES_ACROSS, tile_y = blockIdx.x / TILES_ACROSS % TILES_DOWN;
     const Index image = blockIdx.x / TILES_ACROSS / TILES_DOWN;
-    read_early(a.operands[0], SOURCE_BYTES);
+    // The first blocks ask for their pixels while the kernel before this one ends. That is safe
+    // even if it still writes there.
+    if (blockIdx.x < AT_ONCE) read_share(a.operands[0], SOURCE_BYTES, blockIdx.x);
     if (!SETTLED) follow_previous();
     Filter<true, STRIPS_DOWN, DIGITS_DOWN, REACH_DOWN> down(a, tile_y);
     Filter<false, STRIPS_ACROSS, DIGITS_ACROSS, REACH_ACROSS> across(a, tile_x);
