@@ -252,6 +252,7 @@ const op_case op_cases[] = {
     {"attention 160", op_attention, {2, 64, 2, 160}, {77}},
     {"attention 512", op_attention, {2, 130, 1, 512}, {130}},
     {"attention 512 long", op_attention, {1, 70, 1, 512}, {1030}},
+    {"attention 512 of few keys", op_attention, {1, 70, 2, 512}, {9}},
     {"attention odd head", op_attention, {1, 19, 3, 7}, {23}},
     {"attention causal", op_attention, {2, 77, 3, 64}, {77}, CAUSAL},
     {"attention causal 8", op_attention, {2, 77, 4, 8}, {77}, CAUSAL | FUSED},

@@ -1,6 +1,6 @@
 // Attention whose heads are too deep for the target's kernel, as the VAE's are, becomes matmuls
 // over blocks of queries. Logits and weighted sums stay in f32.
-#include "compile/rewrite.h"
+#include "compile/match.h"
 
 enum { MOST_LOGITS = 32 << 20 }; // at a time
 
@@ -33,6 +33,8 @@ static lamna_value spell_out(lamna_rewrite *r, __attribute__((unused)) lamna_val
     lamna_graph *g = r->to;
     const int64_t *dims = node->type.shape.dims, deepest = r->target->deepest_head;
     if (node->op != LAMNA_OP_ATTENTION || !deepest || dims[3] <= deepest || node->attributes.causal)
+        return 0;
+    if (lamna_target_attends_deeply(r->target, node->type) && lamna_heads_are_distinct(g, node))
         return 0;
     const int64_t block = LAMNA_MAX(MOST_LOGITS / lamna_dim(g, node->operands[1], 1), 1);
 

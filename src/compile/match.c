@@ -34,3 +34,11 @@ lamna_value lamna_matmul_offset(lamna_graph *g, const lamna_node *matmul, lamna_
     y = lamna_scale(g, lamna_reshape(g, y, LAMNA_SHAPE(-1)), matmul->attributes.scale);
     return bias ? lamna_add(g, y, bias) : y;
 }
+
+bool lamna_heads_are_distinct(const lamna_graph *g, const lamna_node *attention) {
+    for (int i = 0; i < 3; i++) {
+        const lamna_layout *view = lamna_node_of(g, attention->operands[i])->layout;
+        if (view && !(view->strides[0] && view->strides[1] && view->strides[2])) return false;
+    }
+    return true;
+}

@@ -25,3 +25,6 @@ lamna_affine_norm lamna_match_affine_norm(lamna_rewrite *r, lamna_value old);
 
 // What a matmul gives where that norm gives zeros, before its activation: f32 [O].
 lamna_value lamna_matmul_offset(lamna_graph *g, const lamna_node *matmul, lamna_affine_norm x);
+
+// Whether no operand of an attention is broadcast, which Hopper's copy engine cannot do.
+bool lamna_heads_are_distinct(const lamna_graph *g, const lamna_node *attention);

@@ -1,6 +1,6 @@
 // Has the matmul that makes an attention's queries attend by itself, where the keys are as few as a
 // prompt's. The queries then never leave its registers.
-#include "compile/rewrite.h"
+#include "compile/match.h"
 
 #include <math.h>
 
@@ -14,19 +14,13 @@ static lamna_value reshaped(const lamna_rewrite *r, lamna_value old) {
     return is_whole && lamna_layout_is_dense(view->layout) ? view->operands[0] : 0;
 }
 
-// The copy engine cannot broadcast.
-static bool repeats(const lamna_graph *g, lamna_value x) {
-    const lamna_layout *layout = lamna_node_of(g, x)->layout;
-    return layout && !(layout->strides[0] && layout->strides[1] && layout->strides[2]);
-}
-
 static bool is_to_a_prompt(const lamna_graph *g, const lamna_node *node) {
     const int64_t *dims = node->type.shape.dims;
     return node->op == LAMNA_OP_ATTENTION && !node->attributes.causal &&
            dims[3] == LAMNA_PROMPT_DEPTH && dims[1] % LAMNA_PROMPT_ROWS == 0 &&
            node->attributes.scale == 1 / sqrtf(LAMNA_PROMPT_DEPTH) &&
            lamna_dim(g, node->operands[1], 1) <= LAMNA_PROMPT_LENGTH &&
-           !repeats(g, node->operands[1]) && !repeats(g, node->operands[2]);
+           lamna_heads_are_distinct(g, node);
 }
 
 static bool can_attend(const lamna_rewrite *r, const lamna_node *matmul, const lamna_node *node) {

@@ -1,6 +1,8 @@
 // Sizes the attention kernels.
 #include "kernels/source.h"
 
+extern const char lamna_cuda_hopper_softmax[], lamna_cuda_hopper_deep_attention[];
+
 // A warp keeps its queries and its results in registers, which bounds the head.
 enum { DEEPEST_HEAD = 160 };
 
@@ -41,16 +43,40 @@ void lamna_print_flash(const lamna_dispatch *dispatch, const lamna_target *targe
     kernel->grid[2] = (uint32_t)batch;
 }
 
+static bool is_deep(const lamna_dispatch *dispatch, const lamna_target *target) {
+    return lamna_target_attends_deeply(
+        target, (lamna_type){dispatch->result.dtype, dispatch->result.layout.shape});
+}
+
 bool lamna_wgmma_attention_applies(const lamna_dispatch *dispatch, const lamna_target *target) {
     for (int i = 0; i < 9; i++) // the copy engine cannot broadcast
         if (dispatch->operands[i / 3].layout.strides[i % 3] == 0) return false;
     return target->has_wgmma && !dispatch->attributes.causal &&
-           lamna_flash_applies(dispatch, target);
+           (lamna_flash_applies(dispatch, target) || is_deep(dispatch, target));
 }
 
-int64_t lamna_wgmma_attention_tile(const lamna_dispatch *dispatch) {
-    const int64_t keys = dispatch->operands[1].layout.shape.dims[1];
-    return keys <= 80 ? lamna_ceil_div(keys, 16) * 16 : 64;
+int64_t lamna_wgmma_attention_box(const lamna_dispatch *dispatch, int operand) {
+    const int64_t *keys = dispatch->operands[1].layout.shape.dims;
+    if (keys[3] > DEEPEST_HEAD) return operand == 2 ? 32 : 64;
+    return operand && keys[1] <= 80 ? lamna_ceil_div(keys[1], 16) * 16 : 64;
+}
+
+static void print_deep(const lamna_dispatch *dispatch, lamna_kernel *kernel) {
+    enum { TILE = 64, STAGES = 4 };
+    const int64_t *dims = dispatch->result.layout.shape.dims;
+    lamna_source_begin(kernel, "deep_attention", 384, dispatch->result.dtype, dispatch);
+    LAMNA_DEFINE(kernel, {"QUERIES", dims[1]}, {"KEYS", dispatch->operands[1].layout.shape.dims[1]},
+                 {"TILE", TILE}, {"STAGES", STAGES});
+    lamna_source_wgmma(kernel, "WGMMA_SCORES", TILE, LAMNA_WGMMA_SHARED);
+    lamna_source_wgmma(kernel, "WGMMA_VALUES", dims[3] / 2, LAMNA_WGMMA_TURNED);
+    lamna_source_add(kernel, lamna_cuda_prelude);
+    lamna_source_add(kernel, lamna_cuda_hopper);
+    lamna_source_add(kernel, lamna_cuda_hopper_softmax);
+    lamna_source_add(kernel, lamna_cuda_hopper_deep_attention);
+    kernel->shared_bytes = (64 + 2 * STAGES * 16 + 11) << 10; // the queries, two rings and the rest
+    kernel->grid[0] = (uint32_t)lamna_ceil_div(dims[1], 128) * 2;
+    kernel->grid[1] = (uint32_t)dims[2];
+    kernel->grid[2] = (uint32_t)dims[0];
 }
 
 // How many units of 64 queries a block takes: as many as its registers hold, unless fewer end
@@ -69,9 +95,13 @@ static int64_t choose_groups(int64_t depth, int64_t units_a_head, int64_t units,
 
 void lamna_print_wgmma_attention(const lamna_dispatch *dispatch, const lamna_target *target,
                                  lamna_kernel *kernel) {
+    if (is_deep(dispatch, target)) {
+        print_deep(dispatch, kernel);
+        return;
+    }
     const int64_t *dims = dispatch->result.layout.shape.dims, depth = dims[3];
     const int64_t keys = dispatch->operands[1].layout.shape.dims[1];
-    const int64_t tile = lamna_wgmma_attention_tile(dispatch);
+    const int64_t tile = lamna_wgmma_attention_box(dispatch, 1);
     const int64_t units_a_head = lamna_ceil_div(dims[1], 64),
                   units = units_a_head * dims[0] * dims[2];
     const int64_t groups = choose_groups(depth, units_a_head, units, target->processors);
@@ -91,6 +121,7 @@ void lamna_print_wgmma_attention(const lamna_dispatch *dispatch, const lamna_tar
     lamna_source_wgmma(kernel, "WGMMA_VALUES", depth, LAMNA_WGMMA_TURNED);
     lamna_source_add(kernel, lamna_cuda_prelude);
     lamna_source_add(kernel, lamna_cuda_hopper);
+    lamna_source_add(kernel, lamna_cuda_hopper_softmax);
     lamna_source_add(kernel, lamna_cuda_hopper_attention);
     kernel->shared_bytes = (uint32_t)(fixed + stages * stage);
     kernel->grid[0] = (uint32_t)lamna_ceil_div(units, groups);

@@ -96,8 +96,8 @@ void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *targe
                        lamna_hopper_schedule schedule, lamna_kernel *kernel);
 
 // Hopper's attention. Its kernel takes tensor maps of q, k and v, in boxes of one head that are
-// LAMNA_STEP_BYTES wide, and 64 queries or as many keys as lamna_wgmma_attention_tile() gives.
+// LAMNA_STEP_BYTES wide, and have as many rows as lamna_wgmma_attention_box() gives.
 bool lamna_wgmma_attention_applies(const lamna_dispatch *dispatch, const lamna_target *target);
-int64_t lamna_wgmma_attention_tile(const lamna_dispatch *dispatch);
+int64_t lamna_wgmma_attention_box(const lamna_dispatch *dispatch, int operand);
 void lamna_print_wgmma_attention(const lamna_dispatch *dispatch, const lamna_target *target,
                                  lamna_kernel *kernel);

@@ -10,6 +10,12 @@ bool lamna_target_has_wgmma(const lamna_target *target, lamna_type weights) {
            weights.shape.dims[0] % VECTOR == 0 && lamna_shape_dim(weights.shape, -1) % VECTOR == 0;
 }
 
+bool lamna_target_attends_deeply(const lamna_target *target, lamna_type queries) {
+    const int64_t *dims = queries.shape.dims;
+    return target->has_wgmma && lamna_dtype_size(queries.dtype) == 2 && dims[3] == 512 &&
+           dims[0] <= UINT16_MAX && dims[2] <= UINT16_MAX;
+}
+
 bool lamna_wgmma_takes_window(lamna_op op, const lamna_attributes *attributes,
                               lamna_shape weights) {
     return op == LAMNA_OP_MATMUL || (attributes->stride <= 8 && attributes->pad <= 64 &&

@@ -83,6 +83,8 @@ void lamna_target_forgo_libraries(lamna_target *target);
 
 // Whether wgmma can take a contraction that has weights of this type.
 bool lamna_target_has_wgmma(const lamna_target *target, lamna_type weights);
+// Whether wgmma has a kernel for these heads, although they are too deep for its usual one.
+bool lamna_target_attends_deeply(const lamna_target *target, lamna_type queries);
 // Whether a contraction's window, if it has one, is within the copy engine's limits.
 bool lamna_wgmma_takes_window(lamna_op op, const lamna_attributes *attributes, lamna_shape weights);
 

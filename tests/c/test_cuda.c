@@ -58,6 +58,7 @@ TEST(kernels_compile_for_turing_ampere_and_hopper) {
                                         "conv 96 everything",
                                         "conv after upsample",
                                         "attention 160",
+                                        "attention 512",
                                         "attention causal",
                                         "view gather",
                                         "reduce softmax",

@@ -125,7 +125,7 @@ static bool queue_attention(lamna_gpu_call *call, const lamna_gpu_method *method
     int result = 0;
     for (int i = 0; !result && i < 3; i++)
         result = map_heads(&maps[i], call->arguments.operands[i], &call->dispatch->operands[i],
-                           i ? lamna_wgmma_attention_tile(call->dispatch) : 64);
+                           lamna_wgmma_attention_box(call->dispatch, i));
     return lamna_cu_check(result, "describing a tensor", err) &&
            lamna_cuda_launch(call, &method->kernels[0], maps, LAMNA_COUNT(maps), err);
 }

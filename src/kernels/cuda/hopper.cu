@@ -82,6 +82,14 @@ INLINE void copy_head(u32 to, const TensorMap &map, u32 barrier, int column, int
                  : "memory");
 }
 
+INLINE void copy_head_to_pair(u32 to, const TensorMap &map, u32 barrier, int column, int head,
+                              int row, int batch) {
+    asm volatile(TENSOR_COPY "4d" TO_SHARED ON_BARRIER ".multicast::cluster"
+                             " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),
+                 "l"(&map), "r"(barrier), "r"(column), "r"(head), "r"(row), "r"(batch), "h"((u16)3)
+                 : "memory");
+}
+
 // One tap of a run of convolution windows, the first of which has its corner at (x, y).
 INLINE void copy_windows(u32 to, const TensorMap &map, u32 barrier, int channel, int x, int y,
                          int image, int tap_x, int tap_y) {

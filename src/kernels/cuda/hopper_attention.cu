@@ -6,7 +6,7 @@
 // units are consecutive, wherever heads end, so that work divides evenly over the chip; it
 // therefore reads up to two STREAMS of keys and values, each fed by the first thread that needs it.
 
-constexpr int GROUPS = THREADS / 128, TILES = (KEYS + TILE - 1) / TILE;
+constexpr int GROUPS = THREADS / 128;
 constexpr int HEAD_UNITS = (QUERIES + 63) / 64, UNITS = BATCH * HEADS * HEAD_UNITS;
 constexpr int PANELS = (DEPTH + 63) / 64; // of 128 bytes to a row
 constexpr int QUERY_PANEL = 64 * 128, KEY_PANEL = TILE * 128, STAGE_BYTES = 2 * PANELS * KEY_PANEL;
@@ -51,39 +51,6 @@ struct Turns {
                              8 + (wraps ? 0 : group + 1)),
                          "f"(sum)
                          : "memory");
-    }
-};
-
-// A running softmax for a thread's two rows: lane / 4 and 8 more.
-struct Softmax {
-    float level[2] = {-infinity(), -infinity()}, total[2] = {}; // logits count in powers of two
-
-    // A row's level rises only when a weight would pass 2^8, so that most tiles rescale nothing.
-    INLINE void take(float (&scores)[TILE / 2], float (&out)[DEPTH / 2], float scale, Turns turns,
-                     int tile) {
-        float highest[2];
-        UNROLL for (int half = 0; half < 2; half++) {
-            float best[2] = {scores[half * 2], scores[half * 2 + 1]};
-            UNROLL for (int i = 2; i < TILE / 4; i++) best[i % 2] =
-                fmaxf(best[i % 2], scores[i / 2 * 4 + half * 2 + i % 2]);
-            highest[half] = fmaxf(best[0], best[1]) * scale;
-        }
-        if (TILES == 1 || __any_sync(~0u, fmaxf(highest[0] - level[0], highest[1] - level[1]) > 8))
-            UNROLL for (int half = 0; half < 2; half++) {
-                const float risen = fmaxf(level[half], across<4, fn_max>(highest[half]));
-                const float fade = exp2_fast(level[half] - risen);
-                level[half] = risen;
-                total[half] *= fade;
-                UNROLL for (int i = 0; i < DEPTH / 4; i++) out[i / 2 * 4 + half * 2 + i % 2] *=
-                    fade;
-            }
-        turns.await();
-        pin(scores);
-        UNROLL for (int i = 0; i < TILE / 2; i++) {
-            if (i == TILE / 4) turns.pass(tile, total[0] + total[1]);
-            scores[i] = exp2_fast(scores[i] * scale - level[i / 2 % 2]);
-            total[i / 2 % 2] += scores[i];
-        }
     }
 };
 
@@ -179,16 +146,8 @@ KERNEL(THREADS, 1)
         wgmma_wait<0>();
         pin(scores);
 
-        if (KEYS % TILE && tile == TILES - 1)
-            UNROLL for (int i = 0; i < TILE / 2; i++) if (i / 4 * 8 + lane % 4 * 2 + i % 2 >=
-                                                          KEYS % TILE) scores[i] = -infinity();
-        softmax.take(scores, out, a.scale * LOG2_E, turns, tile);
-
         u32 weights[TILE / 16][4];
-        UNROLL for (int i = 0; i < TILE / 4; i++) {
-            weights[i / 4][i % 4] = pair(T(), scores[2 * i], scores[2 * i + 1]);
-            asm volatile("" : "+r"(weights[i / 4][i % 4]));
-        }
+        softmax.take(scores, weights, out, a.scale * LOG2_E, tile, turns);
         pin(out);
         wgmma_begin();
         UNROLL for (int i = 0; i < TILE / 16; i++)
