@@ -150,9 +150,9 @@ void lamna_print_wgmma(const lamna_dispatch *dispatch, const lamna_target *targe
     const size_t fixed = (size_t)schedule.tile_m * (size_t)schedule.tile_n * result_size /
                              (attributes->gated ? 2 : 1) +
                          256;
-    const int head_rows = attributes->attends ? 2 * LAMNA_PROMPT_LENGTH : 0;
-    const size_t stage =
-        (size_t)LAMNA_MAX(schedule.tile_m + schedule.tile_n, head_rows) * LAMNA_STEP_BYTES;
+    size_t stage = (size_t)(schedule.tile_m + schedule.tile_n) * LAMNA_STEP_BYTES;
+    if (attributes->attends) // a stage also holds a head's keys and values
+        stage = LAMNA_MAX(stage, (size_t)2 * LAMNA_PROMPT_LENGTH * LAMNA_STEP_BYTES);
     const size_t stages = LAMNA_MIN((target->shared_bytes - fixed) / stage, 8);
 
     lamna_source_begin(kernel, lamna_op_name(dispatch->op),
