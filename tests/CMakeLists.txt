@@ -25,6 +25,7 @@ foreach(source IN LISTS tests tools)
     set_tests_properties(${name} PROPERTIES ENVIRONMENT LAMNA_CACHE=${PROJECT_BINARY_DIR}/test-cache)
   endif()
 endforeach()
+set_tests_properties(test_ops PROPERTIES COST 1000) # the longest, so it starts first
 
 # Preloaded into a program, it kills it at a chosen change to the disk.
 add_library(kill_at MODULE preload/kill_at.c)

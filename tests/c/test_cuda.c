@@ -1,9 +1,7 @@
 // The CUDA back end beyond the op table: its kernels compile for each generation of card, which
 // needs NVRTC but no GPU, and on Hopper every schedule gives the right answer.
 #include "check/op_cases.h"
-#include "support/test.h"
-
-#include "device/cuda/cuda.h"
+#include "support/nvrtc.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -36,14 +34,7 @@ static void compile_dispatch(const lamna_dispatch *dispatch, const lamna_target 
     } else {
         assert_ok(lamna_print_tiles(dispatch, target, kernels, &err), &err);
     }
-    for (size_t i = 0; i < LAMNA_COUNT(kernels) && kernels[i].name; i++) {
-        lamna_buffer cubin = {0};
-        assert_ok(lamna_gpu_compile(&lamna_cuda_driver, &kernels[i], target, &cubin, &err), &err);
-        assert_memory_equal(cubin.data, "\177ELF", 4);
-        assert_in_range(kernels[i].shared_bytes, 0, target->shared_bytes);
-        lamna_buffer_release(&cubin);
-        lamna_buffer_release(&kernels[i].source);
-    }
+    assert_kernels_compile(kernels, LAMNA_COUNT(kernels), target);
 }
 
 TEST(kernels_compile_for_turing_ampere_and_hopper) {

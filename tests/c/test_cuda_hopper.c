@@ -2,9 +2,7 @@
 // norms that vanish, convolutions that double or take shortcuts, matmuls that attend, and fp8. The
 // reference, posing as Hopper, checks the algebra anywhere; a Hopper GPU checks the kernels.
 #include "check/op_cases.h"
-#include "support/test.h"
-
-#include "device/cuda/cuda.h"
+#include "support/nvrtc.h"
 
 #include <math.h>
 #include <stdatomic.h>
@@ -210,12 +208,7 @@ static void compile_dispatch(const lamna_dispatch *d, const lamna_target *target
     } else {
         assert_ok(lamna_print_streaming(d, target, kernels, &err), &err);
     }
-    for (size_t i = 0; i < LAMNA_COUNT(kernels) && kernels[i].name; i++) {
-        lamna_buffer cubin = {0};
-        assert_ok(lamna_gpu_compile(&lamna_cuda_driver, &kernels[i], target, &cubin, &err), &err);
-        lamna_buffer_release(&cubin);
-        lamna_buffer_release(&kernels[i].source);
-    }
+    assert_kernels_compile(kernels, LAMNA_COUNT(kernels), target);
 }
 
 TEST(the_plans_take_those_forms_and_their_kernels_compile) {
