@@ -1,5 +1,6 @@
 // Times every plausible schedule of each matmul and convolution in a profile, on a Hopper GPU,
-// beside NVIDIA's library and beside the schedule that the cost model chooses:
+// beside NVIDIA's library and beside the schedule that the cost model chooses. Shortcuts and
+// attention to a prompt are left out of the dispatches that have them.
 //
 //     lamna bench sdxl-step --profile 2>&1 | build/schedules [FILE_FOR_EVERY_TIMING]
 #include "compile/lower.h"
