@@ -44,8 +44,8 @@ static bool can_read(const lamna_node *node, size_t operand, const lamna_layout 
     if (lamna_op_uses_cache(node->op) && operand >= LAMNA_HEADS) return layout->strides[2] == 1;
     if (lamna_op_is_contraction(node->op) && operand == LAMNA_IMAGE_BIAS)
         return lamna_layout_rows(layout, &pitch);
-    if (node->op == LAMNA_OP_MATMUL ? operand <= LAMNA_W
-                                    : node->op == LAMNA_OP_CONV && operand >= LAMNA_SHORTCUT)
+    if ((node->op == LAMNA_OP_MATMUL && operand <= LAMNA_W) ||
+        (node->attributes.shortcuts && operand >= LAMNA_SHORTCUT))
         return lamna_layout_rows(layout, &pitch) && pitch >= lamna_shape_dim(layout->shape, -1);
     return lamna_layout_is_dense(layout);
 }

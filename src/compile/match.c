@@ -42,3 +42,10 @@ bool lamna_heads_are_distinct(const lamna_graph *g, const lamna_node *attention)
     }
     return true;
 }
+
+bool lamna_runs_on_wgmma(const lamna_target *target, const lamna_graph *g, const lamna_node *node) {
+    if (!lamna_op_is_contraction(node->op) || node->attributes.mixed) return false;
+    const lamna_type weights = {node->type.dtype, lamna_shape_of(g, node->operands[LAMNA_W])};
+    return lamna_target_has_wgmma(target, weights) &&
+           lamna_wgmma_takes_window(node->op, &node->attributes, weights.shape);
+}

@@ -28,3 +28,7 @@ lamna_value lamna_matmul_offset(lamna_graph *g, const lamna_node *matmul, lamna_
 
 // Whether no operand of an attention is broadcast, which Hopper's copy engine cannot do.
 bool lamna_heads_are_distinct(const lamna_graph *g, const lamna_node *attention);
+
+// Whether it is a contraction for Hopper's own kernel, which alone takes moments, prompts and
+// shortcuts.
+bool lamna_runs_on_wgmma(const lamna_target *target, const lamna_graph *g, const lamna_node *node);

@@ -5,20 +5,12 @@
 // Smaller results are cut into narrow tiles or split along their channels, to fill the chip.
 enum { FEWEST_ROWS = 1024, FEWEST_NUMBERS = 2 << 20, WIDEST_PART = 256 };
 
-// Whether it runs on the kernel that can measure, and can use what was measured.
-static bool is_able(const lamna_rewrite *r, const lamna_graph *g, const lamna_node *node) {
-    if (!lamna_op_is_contraction(node->op) || node->attributes.mixed) return false;
-    const lamna_type weights = {node->type.dtype, lamna_shape_of(g, node->operands[LAMNA_W])};
-    return lamna_target_has_wgmma(r->target, weights) &&
-           lamna_wgmma_takes_window(node->op, &node->attributes, weights.shape);
-}
-
 // Whether old value x can come with those moments, to a reader of that stage.
 static bool can_measure(const lamna_rewrite *r, lamna_value x, lamna_moments moments,
                         lamna_stage stage) {
     const lamna_node *node = lamna_node_of(r->from, x);
-    if (!is_able(r, r->from, node) || node->attributes.gated || node->attributes.attends ||
-        node->stage != stage)
+    if (!lamna_runs_on_wgmma(r->target, r->from, node) || node->attributes.gated ||
+        node->attributes.attends || node->stage != stage)
         return false;
     const lamna_shape shape = node->type.shape;
     const int64_t count = lamna_shape_count(shape), width = lamna_shape_dim(shape, -1);
@@ -35,7 +27,7 @@ static bool can_measure(const lamna_rewrite *r, lamna_value x, lamna_moments mom
 // x cannot be measured and the norm stays, so that plans of all sizes share them.
 static lamna_value fold(lamna_rewrite *r, lamna_value old, const lamna_node *node) {
     lamna_graph *g = r->to;
-    if (node->op != LAMNA_OP_MATMUL || !is_able(r, g, node) ||
+    if (node->op != LAMNA_OP_MATMUL || !lamna_runs_on_wgmma(r->target, g, node) ||
         !lamna_is_stored(g, node->operands[LAMNA_W]) ||
         !lamna_is_stored(g, node->operands[LAMNA_BIAS]))
         return 0;

@@ -27,8 +27,9 @@ typedef struct {
     int64_t taps, from, to, depth;
     bool is_across;
 
-    form form;                                     // that holds all its weights
-    int64_t per_tile, count, reach, steps, window; // a strip's most inputs, and a tile's
+    form form; // that holds all its weights
+    int64_t per_tile, count, steps;
+    int64_t reach, window; // the most inputs of a strip, and of a tile
     lamna_strip *strips;
 } band;
 

@@ -26,12 +26,11 @@ static bool is_to_a_prompt(const lamna_graph *g, const lamna_node *node) {
 static bool can_attend(const lamna_rewrite *r, const lamna_node *matmul, const lamna_node *node) {
     const lamna_attributes *a = &matmul->attributes;
     const lamna_shape y = matmul->type.shape, heads = node->type.shape;
-    if (matmul->op != LAMNA_OP_MATMUL || matmul->stage != node->stage || a->mixed || a->gated ||
+    if (matmul->op != LAMNA_OP_MATMUL || matmul->stage != node->stage || a->gated ||
         a->activation || a->attends || matmul->operands[LAMNA_IMAGE_BIAS] ||
         matmul->operands[LAMNA_RESIDUAL])
         return false;
-    const lamna_type weights = {node->type.dtype, lamna_shape_of(r->to, matmul->operands[LAMNA_W])};
-    return lamna_target_has_wgmma(r->target, weights) && y.dims[0] == heads.dims[0] &&
+    return lamna_runs_on_wgmma(r->target, r->to, matmul) && y.dims[0] == heads.dims[0] &&
            lamna_shape_dim(y, -1) == heads.dims[2] * heads.dims[3];
 }
 

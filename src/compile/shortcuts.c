@@ -3,18 +3,15 @@
 #include "compile/match.h"
 
 static bool is_plain(const lamna_rewrite *r, const lamna_node *node) {
-    const lamna_attributes *a = &node->attributes;
-    if (!lamna_op_is_contraction(node->op) || a->mixed || a->activation || a->measured ||
-        node->operand_count > LAMNA_CONTRACTION_OPERANDS || node->operands[LAMNA_IMAGE_BIAS])
-        return false;
-    const lamna_type weights = lamna_node_of(r->from, node->operands[LAMNA_W])->type;
-    return lamna_target_has_wgmma(r->target, weights) &&
-           lamna_wgmma_takes_window(node->op, a, weights.shape) &&
+    return lamna_runs_on_wgmma(r->target, r->from, node) && !node->attributes.activation &&
+           !node->attributes.measured && node->operand_count == LAMNA_CONTRACTION_OPERANDS &&
+           !node->operands[LAMNA_IMAGE_BIAS] &&
            lamna_is_stored(r->from, node->operands[LAMNA_BIAS]);
 }
 
 static lamna_value sum_of(lamna_graph *g, lamna_value a, lamna_value b) {
-    return a && b ? lamna_add(g, a, b) : a | b;
+    if (a && b) return lamna_add(g, a, b);
+    return a ? a : b;
 }
 
 static lamna_value take(lamna_rewrite *r, lamna_value old, const lamna_node *node) {

@@ -1,8 +1,6 @@
 // Sizes the attention kernels.
 #include "kernels/source.h"
 
-extern const char lamna_cuda_hopper_softmax[], lamna_cuda_hopper_deep_attention[];
-
 // A warp keeps its queries and its results in registers, which bounds the head.
 enum { DEEPEST_HEAD = 160 };
 

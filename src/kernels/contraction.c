@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-extern const char lamna_cuda_contraction_prompt[];
-
 typedef struct {
     int64_t rows, width, channels, taps; // `width` is the result's, with all its phases if doubled
     int64_t weight_rows, steps;

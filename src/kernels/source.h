@@ -7,7 +7,8 @@
 extern const char lamna_cuda_prelude[], lamna_cuda_map[], lamna_cuda_rows[],
     lamna_cuda_group_norm[], lamna_cuda_move[], lamna_cuda_softmax[], lamna_cuda_attention[],
     lamna_cuda_hopper[], lamna_cuda_contraction_tiles[], lamna_cuda_contraction_epilogue[],
-    lamna_cuda_contraction[], lamna_cuda_hopper_attention[];
+    lamna_cuda_contraction_prompt[], lamna_cuda_contraction[], lamna_cuda_hopper_softmax[],
+    lamna_cuda_hopper_attention[], lamna_cuda_hopper_deep_attention[];
 
 // Names the kernel, and defines NAME, THREADS, EXACT, COARSE and, as `dtype`, T and its name TYPE.
 void lamna_source_begin(lamna_kernel *kernel, const char *name, int64_t threads, lamna_dtype dtype,
