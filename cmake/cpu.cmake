@@ -11,6 +11,9 @@ function(lamna_add_isa isa)
   target_sources(lamna PRIVATE $<TARGET_OBJECTS:lamna_${isa}>)
 endfunction()
 
+# A warp gives the same bytes on every back end only if each step rounds to f32.
+set_source_files_properties(src/device/cpu/simd/warp.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 lamna_add_isa(generic)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   lamna_add_isa(avx2 -mavx2 -mfma -mf16c)

@@ -228,13 +228,16 @@ static lamna_value join_filters(lamna_graph *g, const lamna_node *first, const l
     return joins ? lamna_graph_add(g, &node) : 0;
 }
 
+static bool takes_canny(const lamna_target *target, lamna_shape edges) {
+    return target->has_canny ||
+           (target->fuses_pictures && lamna_canny_tiles(edges) <= LAMNA_CANNY_MOST_TILES &&
+            lamna_canny_workspace(edges) <= target->workspace_bytes);
+}
+
 static lamna_value join(lamna_rewrite *r, lamna_value old, const lamna_node *node) {
     lamna_graph *g = r->to;
     if (node->op == LAMNA_OP_CANNY) {
-        if (!r->target->fuses_pictures ||
-            lamna_canny_tiles(node->type.shape) > LAMNA_CANNY_MOST_TILES ||
-            lamna_canny_workspace(node->type.shape) > r->target->workspace_bytes)
-            return node->operands[1];
+        if (!takes_canny(r->target, node->type.shape)) return node->operands[1];
         lamna_node alone = *node;
         alone.operand_count = 1;
         return lamna_graph_add(g, &alone);

@@ -35,7 +35,7 @@ typedef enum {
     LAMNA_OP_GATHER,   // table[V, C], i32 indices[...] (clamped to the table) -> [..., C]
     LAMNA_OP_UPSAMPLE, // x[N, h, w, C] -> [N, H, W, C]; see lamna_nearest()
     LAMNA_OP_FLOOD,    // spreads marks through connected pixels: see graph/picture.h
-    LAMNA_OP_CANNY,    // see graph/picture.h. Only a target that `fuses_pictures` meets this,
+    LAMNA_OP_CANNY,    // see graph/picture.h. Only a target with a kernel for it meets this,
     LAMNA_OP_RESAMPLE, // and these two filters in one: see compile/pictures.h
     LAMNA_OP_CUSTOM,   // a kernel of the caller's own: see graph/custom.h
 

@@ -33,6 +33,7 @@ typedef struct lamna_target {
     size_t workspace_bytes; // of device memory that any one dispatch may use while it runs
     bool has_bf16;
     bool fuses_pictures; // it takes the ops of compile/pictures.h
+    bool has_canny;      // it takes that one of them, at any size
     bool has_fp8;
     bool has_wgmma; // Hopper's matrix instructions and its copy engine
     const struct lamna_hopper_schedule

@@ -87,7 +87,10 @@ static bool open_with(const lamna_backend *backend, int threads, int index, lamn
                       lamna_error *err) {
     lamna_device base = {
         .backend = backend,
-        .target = {.processors = threads, .has_bf16 = true, .pack = packed_bytes},
+        .target = {.processors = threads,
+                   .has_bf16 = true,
+                   .has_canny = true,
+                   .pack = packed_bytes},
         .precision = LAMNA_F32,
     };
     const lamna_cpu_isa *isa = describe(index, threads, base.name, sizeof base.name, err);
@@ -190,6 +193,12 @@ void lamna_cpu_for(const lamna_cpu_call *call, int64_t count, lamna_cpu_task *ta
     else
         for (int64_t i = 0; i < count; i++) task(job, i, call->own);
 }
+
+static void run_custom(const lamna_cpu_call *call) {
+    lamna_host_custom(call->dispatch, call->regions);
+}
+
+const lamna_cpu_kernel lamna_cpu_custom = {"the caller's", run_custom};
 
 static bool cpu_run(lamna_exec *base, size_t first, size_t count, lamna_error *err) {
     (void)err;

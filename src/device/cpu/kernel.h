@@ -62,10 +62,6 @@ static inline int64_t lamna_operand_rows(const lamna_operand *operand) {
     return lamna_shape_count(operand->layout.shape) / lamna_operand_dim(operand, -1);
 }
 
-// Ops that only move rows, and so need no instruction set.
-extern const lamna_cpu_kernel lamna_cpu_gather, lamna_cpu_upsample;
-
-// picture.c. A warp's arithmetic stays out of simd/, where multiplies and adds may fuse.
-extern const lamna_cpu_kernel lamna_cpu_flood, lamna_cpu_custom;
-// Samples one row of the result; `line` counts them through all its images.
-void lamna_cpu_warp_line(const lamna_cpu_call *call, int64_t line, float *out);
+// The kernels that need no instruction set.
+extern const lamna_cpu_kernel lamna_cpu_gather, lamna_cpu_upsample, lamna_cpu_flood,
+    lamna_cpu_custom;

@@ -3,16 +3,30 @@
 #include "device/cpu/simd/functions.h"
 #include "device/cpu/simd/move.h"
 
+#include <stdlib.h>
+
+enum { SHORT_RUN = 4 };
+
 static strided strided_of(const lamna_operand *operand, const lamna_cpu_call *call) {
     strided s = {operand->dtype, lamna_host_operand(operand, call->regions), operand->layout};
     lamna_layouts_coalesce(&s.layout, 1);
     return s;
 }
 
+// Whether it is floor(result + 0.5), into neighbouring bytes.
+static bool rounds_to_bytes(const formula *f) {
+    const lamna_term *t = f->terms->terms;
+    return f->result.dtype == LAMNA_U8 && f->result.layout.shape.rank == 1 &&
+           f->result.layout.strides[0] == 1 && f->terms->count == 4 && t[0].fn == LAMNA_FN_RESULT &&
+           t[1].fn == LAMNA_FN_NUMBER && t[1].number == 0.5F && t[2].fn == LAMNA_FN_ADD &&
+           t[2].a == 0 && t[2].b == 1 && t[3].fn == LAMNA_FN_FLOOR && t[3].a == 2;
+}
+
 void formula_bind(formula *f, const lamna_cpu_call *call) {
     const lamna_dispatch *d = call->dispatch;
     f->terms = d->formula;
     f->result = strided_of(&d->result, call);
+    f->rounds_to_bytes = rounds_to_bytes(f);
     for (size_t own = lamna_op_own_operands(d->op), i = own; i < d->operand_count; i++)
         f->operands[i - own] = strided_of(&d->operands[i], call);
 }
@@ -24,18 +38,20 @@ typedef struct {
     int64_t at, stride, run; // the current element, and how many more lie `stride` apart
 } cursor;
 
-INLINE cursor cursor_at(const lamna_layout *layout, int64_t element) {
-    cursor c = {.layout = layout};
+// Fills it in place: a copy of what was just written piecemeal would stall the processor.
+INLINE void seek(cursor *c, const lamna_layout *layout, int64_t element) {
     int last = layout->shape.rank - 1;
-    for (int axis = last; axis >= 0; axis--) {
-        int64_t size = layout->shape.dims[axis];
-        c.index[axis] = axis ? element % size : element;
-        element = axis ? element / size : 0;
-        c.at += c.index[axis] * layout->strides[axis];
+    c->layout = layout;
+    c->at = 0;
+    for (int axis = last; axis > 0; axis--) {
+        c->index[axis] = element % layout->shape.dims[axis];
+        element /= layout->shape.dims[axis];
+        c->at += c->index[axis] * layout->strides[axis];
     }
-    c.stride = layout->strides[last];
-    c.run = layout->shape.dims[last] - c.index[last];
-    return c;
+    c->index[0] = element;
+    c->at += element * layout->strides[0];
+    c->stride = layout->strides[last];
+    c->run = layout->shape.dims[last] - c->index[last];
 }
 
 INLINE void next_run(cursor *c) {
@@ -51,11 +67,35 @@ INLINE void next_run(cursor *c) {
     c->at += layout->strides[axis];
 }
 
+// Runs as short as a pixel's channels are too many to walk. Where the tile lies within one row of
+// them, each lane works out its own place instead.
+static bool read_short_runs(const strided *s, const cursor *c, int64_t count, float *buffer) {
+    const int last = s->layout.shape.rank - 1;
+    if (s->dtype != LAMNA_F32 || last == 0 || s->layout.shape.dims[last] > SHORT_RUN) return false;
+    const int32_t run = (int32_t)s->layout.shape.dims[last], skipped = (int32_t)c->index[last];
+    const int64_t pitch = s->layout.strides[last - 1];
+    if (skipped + count > (s->layout.shape.dims[last - 1] - c->index[last - 1]) * run ||
+        llabs(pitch) + llabs(c->stride) > INT32_MAX / (4 * TILE))
+        return false;
+
+    const float *data = (const float *)s->data + c->at - skipped * c->stride;
+    const int32_t inverse = (1 << 16) / run + 1;
+    for (int32_t i = 0; i < count; i += LANES) {
+        const ivec element = clamped(lane_numbers() + i, 0, (int32_t)count - 1) + skipped;
+        const ivec whole = element * inverse >> 16;
+        const ivec at = whole * (int32_t)(pitch - run * c->stride) + element * (int32_t)c->stride;
+        store(buffer + i, (vec)gather_quads(data, at, 4));
+    }
+    return true;
+}
+
 // Returns floats that may be read to the end of their last vector.
 static const float *read_tile(const strided *s, int64_t first, int64_t count, float *buffer) {
-    cursor c = cursor_at(&s->layout, first);
+    cursor c;
+    seek(&c, &s->layout, first);
     if (c.stride == 1 && c.run >= count && count % LANES == 0)
         return floats_at(buffer, s->dtype, s->data, c.at, count);
+    if (read_short_runs(s, &c, count, buffer)) return buffer;
     store(buffer + (count - 1) / LANES * LANES, splat(0));
     for (int64_t done = 0; done < count; done += c.run, next_run(&c))
         widen(buffer + done, s->dtype, s->data, c.at, c.stride, LAMNA_MIN(c.run, count - done));
@@ -63,7 +103,8 @@ static const float *read_tile(const strided *s, int64_t first, int64_t count, fl
 }
 
 static void write_tile(const strided *s, int64_t first, int64_t count, const float *values) {
-    cursor c = cursor_at(&s->layout, first);
+    cursor c;
+    seek(&c, &s->layout, first);
     for (int64_t done = 0; done < count; done += c.run, next_run(&c))
         narrow(s->dtype, s->data, c.at, c.stride, values + done, LAMNA_MIN(c.run, count - done));
 }
@@ -78,6 +119,7 @@ static void sweep_with(lamna_fn fn, float *out, const float *a, const float *b, 
     case LAMNA_FN_##name: sweep(LAMNA_FN_##name, out, a, b, count); break
     switch (fn) {
         CASE(FLOOR);
+        CASE(ROUND);
         CASE(LESS);
         CASE(EXP);
         CASE(SIGMOID);
@@ -118,7 +160,11 @@ static void run_tile(const formula *f, const float *own, int64_t first, int64_t 
 
 void formula_run(const formula *f, const float *own, int64_t first, int64_t count,
                  formula_scratch *scratch) {
-    for (int64_t done = 0; done < count; done += TILE)
+    int64_t done = 0;
+    if (f->rounds_to_bytes)
+        for (uint8_t *to = (uint8_t *)f->result.data + first; done + LANES <= count; done += LANES)
+            store_bytes(to + done, within_a_byte(load(own + done) + 0.5F));
+    for (; done < count; done += TILE)
         run_tile(f, own ? own + done : NULL, first + done, LAMNA_MIN(TILE, count - done), scratch);
 }
 

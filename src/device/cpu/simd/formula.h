@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     const lamna_formula *terms;
     strided result, operands[LAMNA_MAX_FORMULA_OPERANDS];
+    bool rounds_to_bytes; // the usual end of a filter, which needs no interpreter
 } formula;
 
 typedef struct {

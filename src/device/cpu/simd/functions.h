@@ -76,8 +76,20 @@ INLINE vec is_less(vec a, vec b) {
     return pick(a < b, splat(1), splat(0));
 }
 
+INLINE vec round_down(vec x) {
+#ifdef X86
+    return X86(floor_ps)(x);
+#else
+    return round_even(x) - is_less(x, round_even(x));
+#endif
+}
+
+INLINE vec within_a_byte(vec x) {
+    return smaller(larger(x, splat(0)), splat(UINT8_MAX));
+}
+
 INLINE vec to_byte(vec x) {
-    return nearest(smaller(larger(x, splat(0)), splat(UINT8_MAX)));
+    return nearest(within_a_byte(x));
 }
 
 // What a contraction or a norm may end in.
@@ -95,7 +107,7 @@ INLINE vec apply(lamna_fn fn, vec a, vec b) {
     switch (fn) {
     case LAMNA_FN_NEG: return -a;
     case LAMNA_FN_ABS: return magnitude(a);
-    case LAMNA_FN_FLOOR: return round_even(a) - is_less(a, round_even(a));
+    case LAMNA_FN_FLOOR: return round_down(a);
     case LAMNA_FN_ROUND: return round_even(a);
     case LAMNA_FN_BYTE: return to_byte(a);
     case LAMNA_FN_EXP: return exp_exact(a);

@@ -6,8 +6,9 @@
 static const lamna_cpu_kernel *choose(const lamna_dispatch *dispatch) {
     static const lamna_cpu_kernel *const kernels[LAMNA_OP_COUNT] = {
         [LAMNA_OP_MAP] = &map_kernel,
-        [LAMNA_OP_FILTER] = &picture_kernel,
-        [LAMNA_OP_WARP] = &picture_kernel,
+        [LAMNA_OP_FILTER] = &filter_kernel,
+        [LAMNA_OP_WARP] = &warp_kernel,
+        [LAMNA_OP_CANNY] = &canny_kernel,
         [LAMNA_OP_FLOOD] = &lamna_cpu_flood,
         [LAMNA_OP_CUSTOM] = &lamna_cpu_custom,
         [LAMNA_OP_SUM] = &reduce_kernel,

@@ -31,8 +31,10 @@ bool matvec_suits(const lamna_dispatch *dispatch);
 #define quantised_bytes ISA_NAME(quantised_bytes)
 size_t quantised_bytes(lamna_type weights);
 
-#define picture_kernel ISA_NAME(picture)
-extern const lamna_cpu_kernel picture_kernel;
+#define filter_kernel ISA_NAME(filter)
+#define warp_kernel ISA_NAME(warp)
+#define canny_kernel ISA_NAME(canny)
+extern const lamna_cpu_kernel filter_kernel, warp_kernel, canny_kernel;
 
 #define winograd_suits ISA_NAME(winograd_suits)
 bool winograd_suits(const lamna_dispatch *dispatch);

@@ -2,8 +2,6 @@
 
 #include "device/cpu/simd/functions.h"
 
-enum { BYTE_RUN = 4 * LANES }; // a vector of bytes
-
 INLINE void copy_run(lamna_dtype to_type, void *to, lamna_dtype from_type, const void *from,
                      int64_t count) {
     int64_t i = 0;
@@ -32,25 +30,24 @@ INLINE void widen_as(float *to, lamna_dtype dtype, const void *data, int64_t at,
     }
 }
 
-// Loops of a fixed length, which compilers turn into the instruction set's own conversions.
-static void widen_bytes(float *restrict to, const uint8_t *restrict from, int64_t stride,
-                        int64_t count) {
+static void widen_bytes(float *to, const uint8_t *from, int64_t stride, int64_t count) {
     int64_t i = 0;
-    for (; stride == 1 && i + BYTE_RUN <= count; i += BYTE_RUN)
-        for (int j = 0; j < BYTE_RUN; j++) to[i + j] = from[i + j];
+    if (stride == 1)
+        for (; i + LANES <= count; i += LANES) store(to + i, load_bytes(from + i, LANES));
+    else if (stride > 1 && stride < INT32_MAX / LANES) // three more elements cover the last quad
+        for (const ivec at = lane_numbers() * (int32_t)stride; i + LANES + 3 <= count; i += LANES)
+            store(to + i, byte_of(gather_quads(from + i * stride, at, 1), 0));
     for (; i < count; i++) to[i] = from[i * stride];
 }
 
 static void narrow_bytes(uint8_t *to, int64_t stride, const float *from, int64_t count) {
-    for (int64_t i = 0; i < count; i += BYTE_RUN) {
-        const int64_t run = LAMNA_MIN(BYTE_RUN, count - i);
-        float whole[BYTE_RUN] = {0};
-        uint8_t bytes[BYTE_RUN];
-        for (int j = 0; j < run; j += LANES)
-            store(whole + j, to_byte(load_as(LAMNA_F32, from, i + j, run - j)));
-        for (int j = 0; j < BYTE_RUN; j++) bytes[j] = (uint8_t)whole[j];
-        if (stride == 1) memcpy(to + i, bytes, (size_t)run);
-        for (int j = 0; stride != 1 && j < run; j++) to[(i + j) * stride] = bytes[j];
+    int64_t i = 0;
+    if (stride == 1)
+        for (; i + LANES <= count; i += LANES) store_bytes(to + i, to_byte(load(from + i)));
+    for (; i < count; i += LANES) {
+        uint8_t bytes[LANES];
+        store_bytes(bytes, to_byte(load_as(LAMNA_F32, from, i, count - i)));
+        for (int j = 0; j < LAMNA_MIN(LANES, count - i); j++) to[(i + j) * stride] = bytes[j];
     }
 }
 
@@ -82,18 +79,6 @@ void narrow(lamna_dtype dtype, void *data, int64_t at, int64_t stride, const flo
     else
         for (int64_t i = 0; i < count; i++)
             lamna_number_store(dtype, data, (size_t)(at + i * stride), from[i]);
-}
-
-// Zipping each row with the one half the square further on, log2(LANES) times, transposes it.
-INLINE void transpose_square(vec square[LANES]) {
-    UNROLL (int width = LANES; width > 1; width /= 2) {
-        vec zipped[LANES / 2][2];
-        UNROLL (int i = 0; i < LANES / 2; i++) {
-            zipped[i][0] = zip_low(square[i], square[i + LANES / 2]);
-            zipped[i][1] = zip_high(square[i], square[i + LANES / 2]);
-        }
-        UNROLL (int i = 0; i < LANES; i++) square[i] = zipped[i / 2][i % 2];
-    }
 }
 
 INLINE void transpose_part(matrix to, matrix from, int64_t height, int64_t width) {

@@ -1,5 +1,5 @@
 // The widest vector of floats that this compilation may use, and the few operations on it that C's
-// operators lack. Only this file and functions.h know one instruction set from another.
+// operators lack. Only this file, bytes.h and functions.h know one instruction set from another.
 #pragma once
 
 #include "base/memory.h"
@@ -99,6 +99,18 @@ INLINE vec zip_low(vec a, vec b) {
 
 INLINE vec zip_high(vec a, vec b) {
     return __builtin_shufflevector(a, b, ZIP(LANES / 2));
+}
+
+// Zipping each row with the one half the square further on, log2(LANES) times, transposes it.
+INLINE void transpose_square(vec square[LANES]) {
+    UNROLL (int width = LANES; width > 1; width /= 2) {
+        vec zipped[LANES / 2][2];
+        UNROLL (int i = 0; i < LANES / 2; i++) {
+            zipped[i][0] = zip_low(square[i], square[i + LANES / 2]);
+            zipped[i][1] = zip_high(square[i], square[i + LANES / 2]);
+        }
+        UNROLL (int i = 0; i < LANES; i++) square[i] = zipped[i / 2][i % 2];
+    }
 }
 
 INLINE float lane_sum(vec v) {
