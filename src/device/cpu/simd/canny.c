@@ -24,7 +24,8 @@ typedef struct {
     int16_t low, high;
 } job;
 
-// Each array has a vector's room on either side.
+// Each array has a vector's room on either side. That after it is filled, so that spare lanes
+// cannot overflow on what another kernel left there.
 static int64_t pitch_for(int64_t width) {
     return (int64_t)lamna_round_up((size_t)width, RUN) + (int64_t)2 * SHORTS;
 }
@@ -58,7 +59,7 @@ INLINE void part_as(int channels, const uint8_t *restrict from, int64_t width,
         int16_t *plane = row + c * pitch;
         for (int64_t i = x; i < width; i++) plane[i] = from[i * channels + c];
         plane[-1] = plane[0];
-        plane[width] = plane[width - 1];
+        for (int i = 0; i < SHORTS; i++) plane[width + i] = plane[width - 1];
     }
 }
 
@@ -93,7 +94,8 @@ static void find_slopes(int channels, int16_t *const rows[3], int64_t width, int
         *(svec *)(row + ACROSS * pitch + x) = best_across;
         *(svec *)(row + DOWN * pitch + x) = best_down;
     }
-    row[NORM * pitch - 1] = row[NORM * pitch + width] = 0;
+    row[NORM * pitch - 1] = 0;
+    memset(row + NORM * pitch + width, 0, sizeof(svec));
 }
 
 // All ones where the norm of the middle row peaks along its slope.
