@@ -1,5 +1,6 @@
 // The two ops that a target with `fuses_pictures` gets in place of several, and the memory that
-// their kernels need, by which the compiler decides whether it can.
+// their kernels need, by which the compiler decides whether it can. One with `has_canny` gets that
+// op alone, and needs none of this.
 #pragma once
 
 #include "graph/picture.h"
