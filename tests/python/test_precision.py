@@ -102,7 +102,8 @@ class Trials:
             for precision in precisions
         }
         half = torch_computes(pipeline, inputs)
-        convert(pipeline, torch.float32)
+        # With huge means, PyTorch's fp32 on AVX2 is itself 1.5e-4 from its fp64.
+        convert(pipeline, torch.float64 if "fp32" in precisions else torch.float32)
         self.started[name] = ours, half, torch_computes(pipeline, inputs)
 
     def start_pictures(self, name, pipeline, model, jobs, precisions):
