@@ -1,13 +1,11 @@
 #include "graph/picture.h"
 
-#include <math.h>
-
 static const lamna_formula itself = {1, {{LAMNA_FN_RESULT}}};
-static const lamna_formula half_up = {4,
-                                      {{LAMNA_FN_RESULT},
-                                       {LAMNA_FN_NUMBER, .number = 0.5F},
-                                       {LAMNA_FN_ADD, 0, 1},
-                                       {LAMNA_FN_FLOOR, 2}}};
+const lamna_formula lamna_half_up = {4,
+                                     {{LAMNA_FN_RESULT},
+                                      {LAMNA_FN_NUMBER, .number = 0.5F},
+                                      {LAMNA_FN_ADD, 0, 1},
+                                      {LAMNA_FN_FLOOR, 2}}};
 
 static bool expect(lamna_graph *g, bool holds, const char *reader, const char *rule,
                    lamna_value x) {
@@ -44,7 +42,7 @@ static lamna_value filter(lamna_graph *g, lamna_value x, int axis, lamna_value s
     lamna_type type = {dtype, lamna_shape_of(g, x)};
     type.shape.dims[axis] = length;
     return add_sampling(g, &(lamna_node){LAMNA_OP_FILTER, .type = type, .attributes.axis = axis,
-                                         .formula = dtype == LAMNA_U8 ? &half_up : &itself,
+                                         .formula = dtype == LAMNA_U8 ? &lamna_half_up : &itself,
                                          .operand_count = 3,
                                          .operands = (lamna_value[]){x, starts, weights}});
 }
@@ -88,25 +86,6 @@ lamna_value lamna_warp(lamna_graph *g, const lamna_warp_inputs *in) {
                                          .attributes.sampling = (int32_t)in->rules,
                                          .formula = &itself, .operands = operands,
                                          .operand_count = LAMNA_COUNT(operands)});
-}
-
-lamna_warp_taps lamna_warp_locate(const float *map_row, float x, float y, int64_t size,
-                                  unsigned rules) {
-    // A statement for each product, so that no compiler fuses it with the sum.
-    const float along = map_row[0] * x;
-    const float down = map_row[1] * y;
-    const float place = along + down + map_row[2];
-    lamna_warp_taps taps = {0};
-    if (!(fabsf(place) < 1e12F)) return taps;
-
-    const int64_t first = (int64_t)place - (place < (float)(int64_t)place);
-    taps.weights[1] = place - (float)first;
-    taps.weights[0] = 1 - taps.weights[1];
-    for (int i = 0; i < 2; i++) {
-        taps.at[i] = LAMNA_MIN(LAMNA_MAX(first + i, 0), size - 1);
-        taps.counts[i] = taps.at[i] == first + i || rules & LAMNA_WARP_CLAMPS;
-    }
-    return taps;
 }
 
 lamna_value lamna_flood(lamna_graph *g, lamna_value x) {

@@ -18,7 +18,9 @@ bool lamna_require_picture(lamna_graph *g, const char *reader, lamna_value x);
 lamna_value lamna_filter_axis(lamna_graph *g, lamna_value x, int axis, lamna_value starts,
                               lamna_value weights);
 
-// The same from bytes to bytes: floor(sum + 0.5), saturated.
+extern const lamna_formula lamna_half_up; // floor(result + 0.5)
+
+// A filter from bytes to bytes: that formula of the sum, saturated.
 lamna_value lamna_filter_bytes(lamna_graph *g, lamna_value x, int axis, lamna_value starts,
                                lamna_value weights);
 
@@ -43,16 +45,6 @@ typedef struct {
 // coordinate is NaN or reaches 1e12, and where a record does not lie within the source. The grid's
 // columns rise, as do its rows, but either may start and end with NaNs.
 lamna_value lamna_warp(lamna_graph *g, const lamna_warp_inputs *in);
-
-// Where one coordinate of a warp falls, along an axis of `size` pixels.
-typedef struct {
-    int64_t at[2];
-    float weights[2];
-    bool counts[2]; // whether the tap is read at all
-} lamna_warp_taps;
-
-lamna_warp_taps lamna_warp_locate(const float *map_row, float x, float y, int64_t size,
-                                  unsigned rules);
 
 static inline bool lamna_warp_record_fits(const uint32_t *record, int64_t bytes) {
     return record[1] - 1 < LAMNA_MAX_PACKED_SIDE && record[2] - 1 < LAMNA_MAX_PACKED_SIDE &&

@@ -22,13 +22,10 @@ int64_t lamna_cpu_band_count(lamna_cpu_marks marks) {
 }
 
 lamna_cpu_band lamna_cpu_band_of(lamna_cpu_marks marks, int64_t index) {
-    const int64_t bands = lamna_ceil_div(marks.height, BAND), top = index % bands * BAND;
-    return (lamna_cpu_band){index / bands, top, LAMNA_MIN(top + BAND, marks.height)};
-}
-
-static basin basin_of(lamna_cpu_marks m, lamna_cpu_band band) {
-    return (basin){m.data + (band.image * m.height + band.top) * m.width, band.bottom - band.top,
-                   m.width};
+    const int64_t bands = lamna_ceil_div(marks.height, BAND);
+    const int64_t image = index / bands, top = index % bands * BAND;
+    return (lamna_cpu_band){marks.data + (image * marks.height + top) * marks.width, image, top,
+                            LAMNA_MIN(top + BAND, marks.height)};
 }
 
 // A bit for each step that leads to that mark.
@@ -70,14 +67,14 @@ static void soak_row(basin b, int64_t y) {
 }
 
 void lamna_cpu_flood_band(lamna_cpu_marks marks, lamna_cpu_band band) {
-    const basin b = basin_of(marks, band);
+    const basin b = {band.marks, band.bottom - band.top, marks.width};
     for (int64_t y = 0; y < b.height; y++) soak_row(b, y);
 }
 
 static void soak_seams(const void *job, int64_t image, void *own) {
     (void)own;
-    const lamna_cpu_marks *marks = job;
-    const basin b = basin_of(*marks, (lamna_cpu_band){image, 0, marks->height});
+    const lamna_cpu_marks *m = job;
+    const basin b = {m->data + image * m->height * m->width, m->height, m->width};
     for (int64_t y = BAND; y < b.height; y += BAND) {
         soak_row(b, y - 1);
         soak_row(b, y);
@@ -92,9 +89,8 @@ static void copy_and_flood(const void *job, int64_t index, void *own) {
     (void)own;
     const lamna_cpu_marks marks = lamna_cpu_marks_of(job);
     const lamna_cpu_band band = lamna_cpu_band_of(marks, index);
-    const basin b = basin_of(marks, band);
-    memcpy(b.marks, (const uint8_t *)lamna_cpu_operand(job, 0) + (b.marks - marks.data),
-           (size_t)(b.height * b.width));
+    memcpy(band.marks, (const uint8_t *)lamna_cpu_operand(job, 0) + (band.marks - marks.data),
+           (size_t)((band.bottom - band.top) * marks.width));
     lamna_cpu_flood_band(marks, band);
 }
 

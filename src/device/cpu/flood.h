@@ -13,6 +13,7 @@ typedef struct {
 lamna_cpu_marks lamna_cpu_marks_of(const lamna_cpu_call *call);
 
 typedef struct {
+    uint8_t *marks; // of its top row
     int64_t image, top, bottom;
 } lamna_cpu_band;
 

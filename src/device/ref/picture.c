@@ -2,6 +2,8 @@
 
 #include "device/ref/ops.h"
 
+#include <math.h>
+
 void lamna_ref_filter_pixel(const lamna_ref_call *c, int64_t pixel) {
     const lamna_ref_tensor *x = &c->in[0], *starts = &c->in[1], *weights = &c->in[2];
     const int64_t *from = x->shape.dims, *to = c->out.shape.dims, taps = weights->shape.dims[0];
@@ -33,6 +35,31 @@ static source source_of(const lamna_ref_call *c, int64_t image) {
     return (source){x->data + record[0], {record[1], record[2]}};
 }
 
+// Where one coordinate of a warp falls, along an axis of `size` pixels.
+typedef struct {
+    int64_t at[2];
+    float weights[2];
+    bool counts[2]; // whether the tap is read at all
+} warp_taps;
+
+static warp_taps locate(const float *map_row, float x, float y, int64_t size, unsigned rules) {
+    // A statement for each product, so that no compiler fuses it with the sum.
+    const float along = map_row[0] * x;
+    const float down = map_row[1] * y;
+    const float place = along + down + map_row[2];
+    warp_taps taps = {0};
+    if (!(fabsf(place) < 1e12F)) return taps;
+
+    const int64_t first = (int64_t)place - (place < (float)(int64_t)place);
+    taps.weights[1] = place - (float)first;
+    taps.weights[0] = 1 - taps.weights[1];
+    for (int i = 0; i < 2; i++) {
+        taps.at[i] = LAMNA_MIN(LAMNA_MAX(first + i, 0), size - 1);
+        taps.counts[i] = taps.at[i] == first + i || rules & LAMNA_WARP_CLAMPS;
+    }
+    return taps;
+}
+
 // A double holds the product of two floats exactly, so each cast is the one rounding of f32.
 void lamna_ref_warp_pixel(const lamna_ref_call *c, int64_t pixel) {
     const int64_t *to = c->out.shape.dims, image = pixel / to[2] / to[1];
@@ -41,12 +68,12 @@ void lamna_ref_warp_pixel(const lamna_ref_call *c, int64_t pixel) {
     const source s = source_of(c, image);
     if (!s.data) return;
 
-    lamna_warp_taps axes[2];
+    warp_taps axes[2];
     for (int64_t i = 0; i < 2; i++) {
         const double *row = c->in[LAMNA_WARP_MAPS].data + image * 6 + i * 3;
-        axes[i] = lamna_warp_locate((float[]){(float)row[0], (float)row[1], (float)row[2]},
-                                    (float)grid[pixel % to[2]],
-                                    (float)grid[to[2] + pixel / to[2] % to[1]], s.size[i], rules);
+        axes[i] = locate((float[]){(float)row[0], (float)row[1], (float)row[2]},
+                         (float)grid[pixel % to[2]], (float)grid[to[2] + pixel / to[2] % to[1]],
+                         s.size[i], rules);
     }
     double *out = c->out.data + pixel * to[3];
     for (int tap = 0; tap < 4; tap++) {

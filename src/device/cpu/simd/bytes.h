@@ -142,10 +142,8 @@ INLINE ivec add_quad(ivec sum, __attribute__((unused)) uvec bytes,
 // Half of that: the products summed in pairs, which must fit 16 bits.
 INLINE svec pair_products(uvec bytes, int32_t quad) {
     const ivec all = quad - (ivec){0};
-#if LANES == 16
-    return (svec)_mm512_maddubs_epi16((__m512i)bytes, (__m512i)all);
-#elif LANES == 8
-    return (svec)_mm256_maddubs_epi16((__m256i)bytes, (__m256i)all);
+#ifdef X86
+    return (svec)X86(maddubs_epi16)((x86_bits)bytes, (x86_bits)all);
 #else
     return (svec)((usvec)bytes & 0xFF) * ((svec)((usvec)all << 8) >> 8) +
            (svec)((usvec)bytes >> 8) * ((svec)all >> 8);
@@ -154,10 +152,8 @@ INLINE svec pair_products(uvec bytes, int32_t quad) {
 
 // The other half, times `factor`.
 INLINE ivec add_halves(svec pairs, int16_t factor) {
-#if LANES == 16
-    return (ivec)_mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi16(factor));
-#elif LANES == 8
-    return (ivec)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(factor));
+#ifdef X86
+    return (ivec)X86(madd_epi16)((x86_bits)pairs, X86(set1_epi16)(factor));
 #else
     return (((ivec)((uvec)pairs << 16) >> 16) + ((ivec)pairs >> 16)) * factor;
 #endif

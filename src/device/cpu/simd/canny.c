@@ -14,7 +14,6 @@ enum {
     ARRAYS,
 };
 
-typedef int16_t unaligned_svec __attribute__((vector_size(4 * LANES), aligned(2), may_alias));
 typedef uint8_t bvec __attribute__((vector_size(SHORTS)));
 
 typedef struct {
@@ -37,7 +36,7 @@ static lamna_cpu_scratch scratch(const lamna_dispatch *dispatch, int threads) {
 }
 
 INLINE svec shorts_at(const int16_t *from) {
-    return *(const unaligned_svec *)from;
+    return (svec)load(from);
 }
 
 INLINE svec choose(svec where, svec then, svec otherwise) {
@@ -146,8 +145,7 @@ static void mark_band(const void *context, int64_t index, void *own) {
             memset(rows[2] + NORM * pitch - SHORTS, 0, (size_t)pitch * sizeof **rows);
         else if (y >= band.top)
             find_slopes(j->channels, rows + 1, width, pitch);
-        if (y >= band.top + 2)
-            thin(j, rows, pitch, j->marks.data + (band.image * height + y - 2) * width);
+        if (y >= band.top + 2) thin(j, rows, pitch, band.marks + (y - 2 - band.top) * width);
         memmove(rows, rows + 1, 3 * sizeof *rows);
     }
     lamna_cpu_flood_band(j->marks, band);
@@ -157,7 +155,7 @@ static void whiten_band(const void *context, int64_t index, void *own) {
     (void)own;
     const lamna_cpu_marks m = ((const job *)context)->marks;
     const lamna_cpu_band band = lamna_cpu_band_of(m, index);
-    uint8_t *marks = m.data + (band.image * m.height + band.top) * m.width;
+    uint8_t *marks = band.marks;
     int64_t count = (band.bottom - band.top) * m.width;
     for (; count >= RUN; count -= RUN, marks += RUN)
         for (int i = 0; i < RUN; i++) marks[i] = marks[i] == LAMNA_FLOOD_WET ? UINT8_MAX : 0;

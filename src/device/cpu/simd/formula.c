@@ -2,6 +2,7 @@
 
 #include "device/cpu/simd/functions.h"
 #include "device/cpu/simd/move.h"
+#include "graph/picture.h"
 
 #include <stdlib.h>
 
@@ -13,13 +14,10 @@ static strided strided_of(const lamna_operand *operand, const lamna_cpu_call *ca
     return s;
 }
 
-// Whether it is floor(result + 0.5), into neighbouring bytes.
 static bool rounds_to_bytes(const formula *f) {
-    const lamna_term *t = f->terms->terms;
     return f->result.dtype == LAMNA_U8 && f->result.layout.shape.rank == 1 &&
-           f->result.layout.strides[0] == 1 && f->terms->count == 4 && t[0].fn == LAMNA_FN_RESULT &&
-           t[1].fn == LAMNA_FN_NUMBER && t[1].number == 0.5F && t[2].fn == LAMNA_FN_ADD &&
-           t[2].a == 0 && t[2].b == 1 && t[3].fn == LAMNA_FN_FLOOR && t[3].a == 2;
+           f->result.layout.strides[0] == 1 && f->terms->count == lamna_half_up.count &&
+           memcmp(f->terms, &lamna_half_up, lamna_formula_bytes(f->terms)) == 0;
 }
 
 void formula_bind(formula *f, const lamna_cpu_call *call) {

@@ -141,6 +141,7 @@ INLINE void sample_as(source s, int channels, const float *map, const float *xs,
         if (s.dtype == LAMNA_U8 && sample_inside(&s, channels, across, down, sums)) {
             store_pixels(out, channels, sums);
         } else {
+            // Not `sums`, which stay in registers only while no call takes their address.
             vec others[LAMNA_MAX_CHANNELS] = {0};
             if (s.width) sample_anywhere(&s, channels, across, down, others);
             store_pixels(out, channels, others);
