@@ -40,17 +40,19 @@ typedef struct {
 lamna_resample_room lamna_resample_room_of(const lamna_attributes *attributes,
                                            const int64_t strips[2], int64_t steps_down);
 
-// Canny's weak edges are followed in tiles, of which each of a warp's inner lanes holds some rows.
-// A warp keeps a bit for each tile of its picture in shared memory.
-enum { LAMNA_CANNY_WIDTH = 32, LAMNA_CANNY_ROWS = 4, LAMNA_CANNY_MOST_TILES = 1 << 15 };
+// Canny marks its edges in square cells, and follows the weak ones through tiles of those, which
+// start 31 cells apart across and 7 down. A block can queue all of a picture's in shared memory.
+enum { LAMNA_CANNY_CELL = 8, LAMNA_CANNY_MOST_TILES = 1 << 13 };
+
+static inline int64_t lamna_canny_cells(lamna_shape x, int axis) {
+    return lamna_ceil_div(x.dims[axis], LAMNA_CANNY_CELL);
+}
 
 static inline int64_t lamna_canny_tiles(lamna_shape x) {
-    return lamna_ceil_div(x.dims[2], LAMNA_CANNY_WIDTH) *
-           lamna_ceil_div(x.dims[1], (int64_t)30 * LAMNA_CANNY_ROWS);
+    return (lamna_canny_cells(x, 2) / 31 + 1) * (lamna_canny_cells(x, 1) / 7 + 1);
 }
 
 // Two bits for each pixel.
 static inline size_t lamna_canny_workspace(lamna_shape x) {
-    return (size_t)(x.dims[0] * lamna_ceil_div(x.dims[2], LAMNA_CANNY_WIDTH) *
-                    lamna_ceil_div(x.dims[1], LAMNA_CANNY_ROWS) * LAMNA_CANNY_ROWS * 8);
+    return (size_t)(x.dims[0] * lamna_canny_cells(x, 1) * lamna_canny_cells(x, 2) * 16);
 }

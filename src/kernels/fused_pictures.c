@@ -3,7 +3,8 @@
 #include "kernels/source.h"
 
 extern const char lamna_cuda_ahead[], lamna_cuda_resample[];
-extern const char lamna_cuda_canny_marks[], lamna_cuda_canny[], lamna_cuda_canny_flood[];
+extern const char lamna_cuda_canny_marks[], lamna_cuda_canny_rows[], lamna_cuda_canny[],
+    lamna_cuda_canny_flood[];
 
 // The most bytes, up to 16, in which each row of the picture can move.
 static int64_t unit_of(const lamna_operand *picture) {
@@ -52,37 +53,58 @@ void lamna_print_resample(const lamna_dispatch *dispatch, const lamna_target *ta
     kernel->shared_bytes = (uint32_t)room.bytes;
 }
 
+// Both kernels have one block for each processor where they can. Smaller blocks would crowd onto
+// those that are free first.
+enum { CANNY_WARPS = 12 };
+
+static void begin_canny(const lamna_dispatch *dispatch, const char *name, int64_t warps,
+                        lamna_kernel *kernel) {
+    const int64_t *dims = dispatch->operands[0].layout.shape.dims;
+    lamna_source_begin(kernel, name, 32 * warps, LAMNA_U8, dispatch);
+    LAMNA_DEFINE(kernel, {"IMAGES", dims[0]}, {"HEIGHT", dims[1]}, {"WIDTH", dims[2]},
+                 {"DEPTH", dims[3]});
+    lamna_source_index(kernel, dispatch);
+    lamna_source_add(kernel, lamna_cuda_prelude);
+    lamna_source_add(kernel, lamna_cuda_canny_marks);
+}
+
+static void print_thinning(const lamna_dispatch *dispatch, int64_t processors,
+                           lamna_kernel *kernel) {
+    enum { WARP_CELLS = 30, TALLEST_BAND = 4 };
+    const lamna_operand *x = &dispatch->operands[0];
+    const int64_t *dims = x->layout.shape.dims, down = lamna_canny_cells(x->layout.shape, 1);
+    const int64_t across = lamna_ceil_div(lamna_canny_cells(x->layout.shape, 2), WARP_CELLS);
+    const int64_t even = lamna_ceil_div(dims[0] * down * across, processors * CANNY_WARPS);
+    const int64_t band = LAMNA_MIN(even, TALLEST_BAND), bands = lamna_ceil_div(down, band);
+    const int64_t all = dims[0] * bands * across;
+    const int64_t warps =
+        LAMNA_MIN(lamna_round_up(lamna_ceil_div(all, processors), 4), CANNY_WARPS);
+
+    begin_canny(dispatch, "canny", warps, kernel);
+    LAMNA_DEFINE(
+        kernel, {"BAND", band * LAMNA_CANNY_CELL}, {"BANDS", bands}, {"ACROSS", across},
+        {"ALIGNED", (dims[2] | x->layout.offset | dispatch->result.layout.offset) % 8 == 0},
+        {"LOW", dispatch->attributes.thresholds[0]}, {"HIGH", dispatch->attributes.thresholds[1]});
+    lamna_source_add(kernel, lamna_cuda_canny_rows);
+    lamna_source_add(kernel, lamna_cuda_canny);
+    kernel->grid[0] = (uint32_t)lamna_ceil_div(all, warps);
+}
+
+// A block starts on its SHARE of a picture's tiles.
+static void print_hysteresis(const lamna_dispatch *dispatch, int64_t processors,
+                             lamna_kernel *kernel) {
+    const lamna_shape x = dispatch->operands[0].layout.shape;
+    const int64_t tiles = lamna_canny_tiles(x);
+    const int64_t share = LAMNA_MIN(lamna_ceil_div(x.dims[0] * tiles, processors), CANNY_WARPS);
+
+    begin_canny(dispatch, "canny_flood", CANNY_WARPS, kernel);
+    LAMNA_DEFINE(kernel, {"SHARE", share});
+    lamna_source_add(kernel, lamna_cuda_canny_flood);
+    kernel->grid[0] = (uint32_t)(x.dims[0] * lamna_ceil_div(tiles, share));
+}
+
 void lamna_print_canny(const lamna_dispatch *dispatch, const lamna_target *target,
                        lamna_kernel kernels[2]) {
-    enum { BLOCKS = 12, TALLEST_BAND = 32, FLOOD_WARPS = 8, WARP_PIXELS = 240 };
-    const lamna_operand *x = &dispatch->operands[0];
-    const int64_t *dims = x->layout.shape.dims;
-    const int64_t columns = lamna_ceil_div(dims[2], LAMNA_CANNY_WIDTH);
-    const int64_t across = lamna_ceil_div(columns * LAMNA_CANNY_WIDTH, WARP_PIXELS);
-
-    // Bands are as tall as lets all run at once, BLOCKS to a processor.
-    const int64_t even =
-        lamna_ceil_div(dims[0] * dims[1] * across, (int64_t)target->processors * BLOCKS);
-    const int64_t band = LAMNA_MIN(LAMNA_MAX(even, 6), TALLEST_BAND);
-    const int64_t bands = lamna_ceil_div(dims[1], band);
-
-    for (int floods = 0; floods < 2; floods++) {
-        lamna_kernel *kernel = &kernels[floods];
-        const int64_t per_block = floods ? FLOOD_WARPS : 1;
-        lamna_source_begin(kernel, floods ? "canny_flood" : "canny", 32 * per_block, LAMNA_U8,
-                           dispatch);
-        LAMNA_DEFINE(
-            kernel, {"ROWS", LAMNA_CANNY_ROWS}, {"EARLY", 4}, {"IMAGES", dims[0]},
-            {"HEIGHT", dims[1]}, {"WIDTH", dims[2]}, {"DEPTH", dims[3]}, {"BLOCKS", BLOCKS},
-            {"BAND", band}, {"BANDS", bands}, {"ACROSS", across},
-            {"ALIGNED", (dims[2] | x->layout.offset | dispatch->result.layout.offset) % 8 == 0},
-            {"LOW", dispatch->attributes.thresholds[0]},
-            {"HIGH", dispatch->attributes.thresholds[1]});
-        lamna_source_index(kernel, dispatch);
-        lamna_source_add(kernel, lamna_cuda_prelude);
-        lamna_source_add(kernel, lamna_cuda_canny_marks);
-        lamna_source_add(kernel, floods ? lamna_cuda_canny_flood : lamna_cuda_canny);
-        const int64_t warps = floods ? lamna_canny_tiles(x->layout.shape) : across * bands;
-        kernel->grid[0] = (uint32_t)lamna_ceil_div(dims[0] * warps, per_block);
-    }
+    print_thinning(dispatch, target->processors, &kernels[0]);
+    print_hysteresis(dispatch, target->processors, &kernels[1]);
 }

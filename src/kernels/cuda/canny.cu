@@ -23,12 +23,18 @@ INLINE Pair plus_times(Pair a, Pair b, u32 factor) {
     asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(a) : "r"(b), "r"(both(factor)));
     return a;
 }
+// By how much a times b exceeds `limit`, or 0.
+INLINE Pair excess(Pair a, Pair b, u32 limit) {
+    asm("fma.rn.relu.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(both(0x8000 | limit)));
+    return a;
+}
 INLINE Pair size_of(Pair a) {
     asm("abs.f16x2 %0, %0;" : "+r"(a));
     return a;
 }
-INLINE Pair signs_of(Pair a) {
-    asm("prmt.b32 %0, %0, 0, 0xBB99;" : "+r"(a));
+// Two pairs' signs as bytes of all ones or 0: the two first pixels', and then the two second ones'.
+INLINE u32 signs_of(Pair a, Pair b) {
+    asm("prmt.b32 %0, %0, %1, 0xFBD9;" : "+r"(a) : "r"(b));
     return a;
 }
 INLINE Pair choose(Pair mask, Pair then, Pair otherwise) {
@@ -36,49 +42,15 @@ INLINE Pair choose(Pair mask, Pair then, Pair otherwise) {
     return mask;
 }
 
-// As f16: 2 and -2, 2^15, and the tangent's 13573 in two negative parts.
-constexpr u32 TWO = 0x4000, LESS_TWO = 0xC000, SCALE = 0x7800, COARSE_PART = 0xF2A0,
-              FINE_PART = 0xC500;
+// As f16: 1, 2^15, and that times the root of 2 in two parts, of which the first is negative.
+constexpr u32 ONE = 0x3C00, SCALE = 0x7800, COARSE_PART = 0xF9A8, FINE_PART = 0x44F3;
 
-// Has the sign of y - x tan 22.5°: the first step rounds only where the second cannot turn that.
-INLINE Pair above_slope(Pair y, Pair x) {
-    return plus_times(plus_times(times(y, both(SCALE)), x, COARSE_PART), x, FINE_PART);
-}
-
-typedef Vector<u32, 2 * DEPTH> Pixels; // eight of them
-
-INLINE const u8 *row_of(const u8 *picture, int y) {
-    return picture + (u64)(u32)min(max(y, 0), HEIGHT - 1) * (WIDTH * DEPTH);
-}
-
-// Asks the second cache for it, which is safe even while the kernel before this one writes there.
-INLINE void read_early(const u8 *pixel) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(pixel));
-}
-
-// Edges repeat. If rows are of ALIGNED eights, a lane outside reads any of them.
-INLINE Pixels read_row(const u8 *picture, int x, int y) {
-    if (ALIGNED) picture += (u32)min(max(x, 0), WIDTH - 8) * DEPTH;
-    const u8 *row = row_of(picture, y);
-    Pixels p = {};
-    UNROLL for (int i = 0; i < (ALIGNED ? DEPTH : 8 * DEPTH); i++) {
-        if (ALIGNED) {
-            const auto words = load<2>((const u32 *)row + 2 * i);
-            p.at[2 * i] = words.at[0], p.at[2 * i + 1] = words.at[1];
-        } else {
-            p.at[i / 4] |= row[min(max(x + i / DEPTH, 0), WIDTH - 1) * DEPTH + i % DEPTH]
-                           << i % 4 * 8;
-        }
-    }
-    return p;
-}
-
-// The halves of Sobel's filters that lie along a row.
-struct Row {
-    Pair slope[DEPTH][4], sum[DEPTH][4];
+// Item i is of pair i's pixels and those to their left: in one row, or as 2x2 boxes in two.
+struct Sums {
+    Pair at[DEPTH][5];
 };
 
-INLINE Row along(const Pixels &p, int x) {
+INLINE Sums along(const Pixels &p, int x) {
     constexpr int WORDS = 2 * DEPTH, REST = (4 - DEPTH) * 8;
     u32 words[WORDS + 2];
     UNROLL for (int i = 0; i < WORDS; i++) words[i + 1] = p.at[i];
@@ -91,106 +63,127 @@ INLINE Row along(const Pixels &p, int x) {
         const int at = 4 + i * DEPTH + channel;
         const u32 four =
             __byte_perm(words[at / 4], words[at / 4 + DEPTH], at & 2 ? 0x7632 : 0x5410);
-        return at % 2 ? __byte_perm(four, 0, 0x4341) : four & both(255);
+        const u32 odd = __byte_perm(four, 0, 0x4341);
+        return at % 2 ? odd : four + odd * -256; // a mask would crowd the unit that compares
     };
-    Row row;
-    UNROLL for (int c = 0; c < DEPTH; c++) UNROLL for (int i = 0; i < 4; i++) {
-        row.slope[c][i] = minus(level(i + 1, c), level(i - 1, c));
-        row.sum[c][i] = plus_times(plus(level(i - 1, c), level(i + 1, c)), level(i, c), TWO);
+    Sums sums;
+    UNROLL for (int c = 0; c < DEPTH; c++) {
+        UNROLL for (int i = 0; i < 5; i++) sums.at[c][i] = plus(level(i - 1, c), level(i, c));
     }
-    return row;
+    return sums;
 }
 
-// Of the steepest channel. The norms start a pixel early and end one late, and are 0 outside.
+INLINE Sums boxes_of(const Sums &above, const Sums &below) {
+    Sums boxes;
+    UNROLL for (int c = 0; c < DEPTH; c++) {
+        UNROLL for (int i = 0; i < 5; i++) boxes.at[c][i] = plus(above.at[c][i], below.at[c][i]);
+    }
+    return boxes;
+}
+
+// Sobel's gradient, turned by 45°. Half the sum and half the difference of its two parts are the
+// differences of 2x2 boxes along the diagonals, and the larger of those is half its L1 norm.
 struct Gradients {
-    Pair across[4], down[4], norms[6];
+    Pair falling[4], rising[4], norms[4]; // of the steepest channel
+    Pair heights[6]; // of the norms over LOW, from a pixel early to one late; 0 outside
 };
 
-INLINE Gradients sobel(const Row &above, const Row &here, const Row &below, int x, int y) {
+INLINE Gradients sobel(const Sums &above, const Sums &below, int x, int y) {
     Gradients g;
     UNROLL for (int i = 0; i < 4; i++) {
-        Pair &best = g.norms[i + 1];
+        Pair &best = g.norms[i];
         UNROLL for (int c = 0; c < DEPTH; c++) {
-            const Pair across =
-                plus_times(plus(above.slope[c][i], below.slope[c][i]), here.slope[c][i], TWO);
-            const Pair down = minus(below.sum[c][i], above.sum[c][i]);
-            const Pair norm = plus(size_of(across), size_of(down));
-            g.across[i] = c ? choose(exceeds(norm, best), across, g.across[i]) : across;
-            g.down[i] = c ? choose(exceeds(norm, best), down, g.down[i]) : down;
+            const Pair falling = minus(below.at[c][i + 1], above.at[c][i]);
+            const Pair rising = minus(above.at[c][i + 1], below.at[c][i]);
+            const Pair norm = larger(size_of(falling), size_of(rising));
+            g.falling[i] = c ? choose(exceeds(norm, best), falling, g.falling[i]) : falling;
+            g.rising[i] = c ? choose(exceeds(norm, best), rising, g.rising[i]) : rising;
             best = c ? larger(norm, best) : norm;
         }
         const u32 first = x + (ALIGNED ? 0 : i), second = x + (ALIGNED ? 0 : i + 4);
-        best &= (u32)y >= HEIGHT ? 0 : (first < WIDTH) * 0xFFFF | (second < WIDTH) * 0xFFFF0000;
+        const Pair inside = (first < WIDTH) * ONE | (second < WIDTH) * ONE << 16;
+        g.heights[i + 1] = excess(best, (u32)y < HEIGHT ? inside : 0, LOW / 2);
     }
-    g.norms[0] = __byte_perm(__shfl_up_sync(~0u, g.norms[4], 1), g.norms[4], 0x5432);
-    g.norms[5] = __byte_perm(g.norms[1], __shfl_down_sync(~0u, g.norms[1], 1), 0x5432);
+    g.heights[0] = __byte_perm(__shfl_up_sync(~0u, g.heights[4], 1), g.heights[4], 0x5432);
+    g.heights[5] = __byte_perm(g.heights[1], __shfl_down_sync(~0u, g.heights[1], 1), 0x5432);
     return g;
 }
 
-// What pair i's norm must exceed to be a peak. In a row or a column it may equal the next.
+// What pair i's height must exceed to be a peak. In a row or a column it may equal the next.
+//
+// The gradient is within 22.5° of a diagonal where its parts' sum is under the root of 2 times the
+// larger. No two parts of this size fall between that root and OpenCV's rounded tangent.
 INLINE Pair rival(const Pair *above, const Gradients &g, const Pair *below, int i) {
-    const Pair x = size_of(g.across[i]), y = size_of(g.down[i]), *here = g.norms;
-    const Pair level = exceeds(0, above_slope(y, x));
-    const Pair upright = exceeds(above_slope(plus_times(y, x, LESS_TWO), x), 0);
-    const Pair slanted = choose(signs_of(g.across[i] ^ g.down[i]), larger(above[i + 2], below[i]),
-                                larger(above[i], below[i + 2]));
-    return choose(level, larger(here[i], minus(here[i + 2], both(1))),
-                  choose(upright, larger(above[i + 1], minus(below[i + 1], both(1))), slanted));
+    const Pair falling = size_of(g.falling[i]), rising = size_of(g.rising[i]), *here = g.heights;
+    const Pair sum = plus(falling, rising), norm = g.norms[i];
+    const Pair is_slanted = exceeds(times(norm, both(FINE_PART)),
+                                    plus_times(times(sum, both(SCALE)), norm, COARSE_PART));
+    const Pair is_upright = exceeds(sum, size_of(plus(g.falling[i], g.rising[i])));
+    return choose(is_slanted,
+                  choose(exceeds(falling, rising), larger(above[i], below[i + 2]),
+                         larger(above[i + 2], below[i])),
+                  choose(is_upright, larger(above[i + 1], minus(below[i + 1], both(1))),
+                         larger(here[i], minus(here[i + 2], both(1)))));
 }
 
-INLINE void mark(const Arguments &a, Index image, int x, int y, const Pair *above,
-                 const Gradients &g, const Pair *below) {
-    Pair strong[4], bits = 0;
+// A byte for each of the eight pixels, all ones where its number is negative.
+INLINE u64 negatives(const Pair (&p)[4]) {
+    const u32 front = signs_of(p[0], p[1]), back = signs_of(p[2], p[3]);
+    return (u64)__byte_perm(front, back, 0x7632) << 32 | __byte_perm(front, back, 0x5410);
+}
+
+// Of one row, with a byte for each pixel.
+INLINE Cell thin(const Pair *above, const Gradients &g, const Pair *below) {
+    Pair over_rival[4], over_high[4];
     UNROLL for (int i = 0; i < 4; i++) {
-        const Pair norm = g.norms[i + 1];
-        const Pair edge = exceeds(norm, larger(rival(above, g, below, i), both(LOW)));
-        strong[i] = edge & exceeds(norm, both(HIGH));
-        bits |= edge & 0x00100001 << i | strong[i] & 0x10000100 << i;
+        over_rival[i] = minus(rival(above, g, below, i), g.heights[i + 1]);
+        over_high[i] = minus(both(HIGH / 2 - LOW / 2), g.heights[i + 1]);
     }
-    const bool writes = threadIdx.x - 1 < 30 & y < HEIGHT;
-    if (writes & x < COLUMNS * 32)
-        ((u16 *)marks_at(a, image, (u32)x / 32, 0) + (u32)x / 8 % 4)[(u64)(u32)y * 4] =
-            bits + (bits >> 16);
-
-    u8 *to = (u8 *)a.result + (image * HEIGHT * WIDTH + x) + (u64)(u32)y * WIDTH;
-    const u32 front = __byte_perm(strong[0], strong[1], 0x6240);
-    const u32 back = __byte_perm(strong[2], strong[3], 0x6240);
-    if (ALIGNED & writes & x < WIDTH)
-        *(Vector<u32, 2> *)to = {__byte_perm(front, back, 0x5410),
-                                 __byte_perm(front, back, 0x7632)};
-    UNROLL for (int i = 0; !ALIGNED && i < 8; i++) if (writes & x + i < WIDTH) to[i] =
-        strong[i % 4] >> i / 4 * 16;
+    const u64 edges = negatives(over_rival);
+    return {edges, edges & negatives(over_high)};
 }
 
-// A block is one warp, and walks down a BAND of rows, 240 pixels wide. Its outer lanes only lend
-// their pixels.
-KERNEL(THREADS, BLOCKS)(const __grid_constant__ Arguments a) {
-    const Index image = blockIdx.x / ACROSS / BANDS;
-    const int x = blockIdx.x % ACROSS * 240 + threadIdx.x * 8 - 8;
-    const int top = blockIdx.x / ACROSS % BANDS * BAND;
-    const u8 *picture = (const u8 *)a.operands[0] + image * HEIGHT * WIDTH * DEPTH;
-    UNROLL for (int i = 0; i < EARLY; i++)
-        read_early(row_of(picture, top - 2 + i) + (u32)min(max(x, 0), WIDTH - 1) * DEPTH);
+// A warp walks down a BAND of rows, 240 pixels wide. Its outer lanes only lend their pixels.
+KERNEL(THREADS, 1)(const __grid_constant__ Arguments a) {
+    __shared__ Reader::Ring rings[THREADS / 32];
+    const u32 lane = threadIdx.x % 32;
+    // The reduction tells the compiler that all lanes have the same.
+    const u32 warp = blockIdx.x * (THREADS / 32) + __reduce_or_sync(~0u, threadIdx.x / 32);
+    const Index image = warp / ACROSS / BANDS;
+    const int left = warp % ACROSS * 240 - 8, x = left + lane * 8,
+              top = warp / ACROSS % BANDS * BAND;
+    if (image >= IMAGES) return;
+    Reader reader(rings[threadIdx.x / 32],
+                  (const u8 *)a.operands[0] + image * HEIGHT * WIDTH * DEPTH, left, top);
     follow_previous();
+    reader.start();
 
-    Pixels coming[3];
-    Row rows[3];
-    Gradients gradients[3];
-    // Takes in row y. These arrays take turns with their registers, so `turn` is a constant.
-    const auto advance = [&](int y, int turn, bool has_rows, bool has_gradients) {
-        const int last = (turn + 2) % 3, before = (turn + 1) % 3;
-        coming[last] = read_row(picture, x, min(y + 2, top + BAND + 1));
-        rows[turn] = along(coming[turn], x);
-        if (has_rows) gradients[turn] = sobel(rows[before], rows[last], rows[turn], x, y - 1);
-        if (has_gradients)
-            mark(a, image, x, y - 2, gradients[before].norms, gradients[last],
-                 gradients[turn].norms);
+    Sums sums = {}, boxes = {};
+    Gradients above, here = {}, below = {};
+    // Takes in the row that makes `here` row y.
+    const auto advance = [&](int y, int turn) {
+        const Sums new_sums = along(reader.next(turn), x), new_boxes = boxes_of(sums, new_sums);
+        above = here, here = below, below = sobel(boxes, new_boxes, x, y + 1);
+        sums = new_sums, boxes = new_boxes;
     };
-    UNROLL for (int i = 0; i < 2; i++) coming[i] = read_row(picture, x, top - 2 + i);
-    UNROLL for (int i = 0; i < 4; i++) advance(top - 2 + i, i % 3, i >= 2, false);
+    UNROLL for (int i = 0; i < 4; i++) advance(top - 4 + i, i);
+
+    const bool writes = lane - 1 < 30 & x < WIDTH;
+    u8 *to = (u8 *)a.result + (image * HEIGHT + top) * WIDTH + x;
 #pragma unroll 1
-    for (int y = top + 2; y < top + BAND + 2; y += 3) UNROLL for (int i = 0; i < 3; i++) {
-            if (BAND % 3 && i == BAND % 3 && y + i == top + BAND + 2) return;
-            advance(y + i, (i + 1) % 3, true, true);
+    for (int y = top; y < min(top + BAND, HEIGHT); y += 8) {
+        Cell cell = {};
+        UNROLL for (int i = 0; i < 8; i++, to += WIDTH) {
+            advance(y + i, 4 + i);
+            const Cell row = thin(above.heights, here, below.heights);
+            const u64 bits = 0x0101010101010101 << i;
+            cell = {cell.edges | row.edges & bits, cell.wet | row.wet & bits};
+
+            const bool shows = writes & (HEIGHT % 8 == 0 || y + i < HEIGHT);
+            if (ALIGNED & shows) *(u64 *)to = row.wet;
+            UNROLL for (int j = 0; !ALIGNED && j < 8; j++) if (shows & x + j < WIDTH) to[j] =
+                row.wet >> 8 * j;
         }
+        if (writes) *cell_at(a, image, x / 8u, y / 8u) = cell;
+    }
 }

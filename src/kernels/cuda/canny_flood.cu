@@ -1,123 +1,170 @@
-// Canny's hysteresis. A warp floods its tile of the marks, and then follows the water into others.
+// Canny's hysteresis. A block floods its SHARE of the marks' tiles, and follows the water on.
 //
 // Whoever wets a pixel goes on to its neighbours, and nothing ever dries. So warps may meet in a
 // tile, or read it too early, without a lock or a fence: at worst two of them do the same work.
 
-// A tile is 32 pixels wide, and each inner lane holds ROWS of its rows. The warp also floods a
-// margin of 16 pixels at each side, and of its outer lanes' rows. Without that, an edge that wavers
-// along the border of two tiles would cost a visit for each time that it crosses.
-constexpr u32 TILE_HEIGHT = 30 * ROWS, DOWN = (HEIGHT + TILE_HEIGHT - 1) / TILE_HEIGHT;
-constexpr u32 TILES = COLUMNS * DOWN, WORDS = (TILES + 31) / 32; // of one picture
+// A warp's tile is 32 cells across and 8 down. Neighbours overlap by one, or an edge that wavers
+// along their border would cost a visit for each time that it crosses. The outer ones likewise
+// reach past the picture, so no water comes to their outer rims.
+constexpr u32 TILES_ACROSS = CELLS_ACROSS / 31 + 1, TILES_DOWN = CELLS_DOWN / 7 + 1;
+constexpr u32 TILES = TILES_ACROSS * TILES_DOWN, WORDS = (TILES + 31) / 32; // of one picture
+constexpr u32 WARPS = THREADS / 32, BLOCKS_OF_PICTURE = (TILES + SHARE - 1) / SHARE;
 
-template <class Bits> struct Marks { Bits dry[ROWS], wet[ROWS]; };
+// A lane's eight columns of 64 pixels, and the first of the next lane's.
+typedef u64 Columns[9];
 
-INLINE Marks<u32> read_marks(const Arguments &a, Index image, u32 column, u32 y) {
-    Marks<u32> marks = {};
-    if (column >= COLUMNS || y >= HEIGHT) return marks;
-    u64 rows[ROWS];
-    UNROLL for (int i = 0; i < ROWS; i += 2) asm volatile(
-        "ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];" : "=l"(rows[i]),
-        "=l"(rows[i + 1]) : "l"(marks_at(a, image, column, y + i)) : "memory");
-    UNROLL for (int i = 0; i < ROWS; i++) {
-        if (HEIGHT % ROWS && y + i >= HEIGHT) break;
-        marks.wet[i] = __byte_perm(rows[i], rows[i] >> 32, 0x7531);
-        marks.dry[i] = __byte_perm(rows[i], rows[i] >> 32, 0x6420) & ~marks.wet[i];
+// Turns a lane's eight cells into columns, by transposing their bytes.
+INLINE void stack(Columns &c) {
+    u32 w[8][2];
+    UNROLL for (int i = 0; i < 8; i++) w[i][0] = c[i], w[i][1] = c[i] >> 32;
+    UNROLL for (int apart = 1; apart <= 2; apart++) UNROLL for (int i = 0; i < 16; i++) {
+        if (i / 2 & apart) continue;
+        u32 &upper = w[i / 2][i % 2], &lower = w[i / 2 + apart][i % 2];
+        const u32 old = upper;
+        upper = __byte_perm(old, lower, apart == 1 ? 0x6240 : 0x5410);
+        lower = __byte_perm(old, lower, apart == 1 ? 0x7351 : 0x7632);
     }
-    return marks;
+    UNROLL for (int i = 0; i < 8; i++) c[i] = (u64)w[i % 4 + 4][i / 4] << 32 | w[i % 4][i / 4];
+    c[8] = __shfl_down_sync(~0u, c[0], 1);
+    if (threadIdx.x % 32 == 31) c[8] = 0;
 }
 
-INLINE void write_wet(const Arguments &a, Index image, u32 column, u32 y, u32 fresh) {
-    if (fresh)
-        atomicOr(marks_at(a, image, column, y),
-                 (u64)__byte_perm(fresh, 0, 0x3424) << 32 | __byte_perm(fresh, 0, 0x1404));
-    for (; fresh; fresh &= fresh - 1)
-        ((u8 *)a.result)[(image * HEIGHT + y) * WIDTH + column * 32 + __ffs(fresh) - 1] = 255;
+// Neighbouring lanes agree on the column that they share.
+INLINE void hand_on(const Columns &edges, Columns &wet) {
+    const u64 left = __shfl_up_sync(~0u, wet[8], 1), right = __shfl_down_sync(~0u, wet[0], 1);
+    wet[0] |= threadIdx.x % 32 ? left : 0;
+    wet[8] |= right & edges[8];
 }
 
-INLINE u64 with_margins(u32 left, u32 own, u32 right) {
-    return left >> 16 | (u64)own << 16 | (u64)right << 48;
+// In two columns, any pixels of neighbouring rows touch. So water fills a whole run of rows that
+// have a pixel in either, as the carry of a sum does.
+template <bool RIGHTWARDS> INLINE void pour(const Columns &edges, Columns &wet) {
+    UNROLL for (int step = 0; step < 8; step++) {
+        const int i = RIGHTWARDS ? step : 8 - step, next = RIGHTWARDS ? i + 1 : i - 1;
+        const u64 runs = edges[i] | edges[next], springs = wet[i] | wet[next];
+        const u64 down = runs + springs, up = __brevll(__brevll(runs) + __brevll(springs));
+        const u64 filled = runs & ~(down & up) | springs;
+        wet[i] = filled & edges[i], wet[next] = filled & edges[next];
+    }
+    hand_on(edges, wet);
 }
 
-// Wets what it can of a row from the row before it, and returns the row.
-INLINE u64 soak(Marks<u64> &m, int row, u64 before) {
-    const u64 near = before | m.wet[row];
-    return m.wet[row] |= (near | near << 1 | near >> 1) & m.dry[row];
+INLINE u64 around(u64 rows) {
+    return rows | rows << 1 | rows >> 1;
 }
 
-// In a round, water runs through all of a lane's rows, down and then up.
-INLINE void spread(Marks<u64> &m) {
+// Water runs through all of a lane's columns both ways, a row up or down at most in each.
+INLINE void seep(const Columns &edges, Columns &wet) {
+    UNROLL for (int i = 1; i <= 8; i++) {
+        wet[i] |= around(wet[i - 1]) & edges[i];
+        wet[8 - i] |= around(wet[9 - i]) & edges[8 - i];
+    }
+    hand_on(edges, wet);
+}
+
+INLINE bool can_spread(const Columns &edges, const Columns &wet) {
+    u64 next = 0;
+    UNROLL for (int i = 0; i <= 8; i++) {
+        next |= around(wet[max(i - 1, 0)] | wet[i] | wet[min(i + 1, 8)]) & edges[i] & ~wet[i];
+    }
+    return __any_sync(~0u, next != 0);
+}
+
+// Pouring is quick along steep edges, and seeping along flat ones. Returns false once all is wet.
+template <bool RIGHTWARDS> INLINE bool spread(const Columns &edges, Columns &wet) {
+    pour<RIGHTWARDS>(edges, wet);
+    if (!can_spread(edges, wet)) return false;
+#pragma unroll 1
+    for (int i = 0; i < 2; i++) seep(edges, wet);
+    return true;
+}
+
+// The columns of a tile that have new water. The last place takes those that have none.
+struct Gains {
+    u64 rows[257];
+    u8 columns[257];
+};
+
+// Lanes share this work evenly, a column of a cell each.
+INLINE void write_wet(const Arguments &a, Index image, u32 left, u32 top, const Columns &fresh,
+                      Gains &gains) {
     const u32 lane = threadIdx.x % 32;
-    while (true) {
-        u64 down = __shfl_up_sync(~0u, m.wet[ROWS - 1], 1), up = __shfl_down_sync(~0u, m.wet[0], 1);
-        if (lane == 0) down = 0;
-        if (lane == 31) up = 0;
-        u64 before[ROWS], grown = 0;
-        UNROLL for (int i = 0; i < ROWS; i++) before[i] = m.wet[i];
-        UNROLL for (int i = 0; i < ROWS; i++) down = soak(m, i, down);
-        UNROLL for (int i = ROWS - 1; i >= 0; i--) up = soak(m, i, up);
-        UNROLL for (int i = 0; i < ROWS; i++) grown |= m.wet[i] ^ before[i];
-        if (!__any_sync(~0u, grown != 0)) return;
+    u32 count = 0;
+    UNROLL for (int i = 0; i < 8; i++) {
+        const u32 lanes = __ballot_sync(~0u, fresh[i] != 0);
+        const u32 place = fresh[i] ? count + __popc(lanes & (1u << lane) - 1) : 256;
+        gains.rows[place] = fresh[i], gains.columns[place] = lane * 8 + i;
+        count += __popc(lanes);
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (u32 i = lane; i < count * 8; i += 32) {
+        const u32 bits = ((const u8 *)gains.rows)[i], x = left * 8 + gains.columns[i / 8];
+        const u32 down = top + lane % 8;
+        if (!bits) continue;
+        atomicOr(&cell_at(a, image, x / 8, down)->wet, (u64)bits << x % 8 * 8);
+        u8 *to = (u8 *)a.result + ((image * HEIGHT + down * 8) * WIDTH + x);
+        UNROLL for (int y = 0; y < 8; y++) if (bits >> y & 1) to[y * (Index)WIDTH] = 255;
     }
 }
 
 // Wets all that it can of a tile. Returns a bit for each of the nine around that may have more to
 // do.
-INLINE u32 flood(const Arguments &a, Index image, u32 tile, bool is_first) {
-    const u32 lane = threadIdx.x % 32, column = tile / DOWN;
-    const u32 y = tile % DOWN * TILE_HEIGHT + (lane - 1) * ROWS;
-    const Marks<u32> own = read_marks(a, image, column, y);
-    u32 any = 0;
-    UNROLL for (u32 row : own.dry) any |= row;
-    if (is_first && !__any_sync(~0u, any)) return 0;
-
-    const Marks<u32> left = read_marks(a, image, column - 1, y);
-    const Marks<u32> right = read_marks(a, image, column + 1, y);
-    Marks<u64> all;
-    UNROLL for (int i = 0; i < ROWS; i++) {
-        all.dry[i] = with_margins(left.dry[i], own.dry[i], right.dry[i]);
-        all.wet[i] = with_margins(left.wet[i], own.wet[i], right.wet[i]);
+INLINE u32 flood(const Arguments &a, Index image, u32 tile, Gains &gains) {
+    const u32 lane = threadIdx.x % 32;
+    const u32 left = tile / TILES_DOWN * 31 - 1, top = tile % TILES_DOWN * 7 - 1;
+    Columns edges, wet, fresh;
+    u64 dry = 0;
+    const Cell *cells = cell_at(a, image, 0, 0) + (int)(top * CELLS_ACROSS + left + lane);
+    UNROLL for (int i = 0; i < 8; i++) {
+        edges[i] = wet[i] = 0;
+        if (left + lane < CELLS_ACROSS && top + i < CELLS_DOWN)
+            asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
+                         : "=l"(edges[i]), "=l"(wet[i])
+                         : "l"(cells + i * CELLS_ACROSS)
+                         : "memory");
+        dry |= edges[i] ^ wet[i];
     }
-    spread(all);
+    if (!__any_sync(~0u, dry != 0)) return 0;
 
-    // Water that has reached the rim goes on in the tile to which that pixel belongs.
-    u32 touched = 0;
-    UNROLL for (int i = 0; i < ROWS; i++) {
-        const u64 fresh = all.wet[i] & all.dry[i];
-        const u32 parts[] = {(u32)fresh << 16, (u32)(fresh >> 16), (u32)(fresh >> 48)};
-        const bool is_rim = lane * ROWS + i == 0 || lane * ROWS + i == 32 * ROWS - 1;
-        const u32 across =
-            is_rim ? !!parts[0] | !!parts[1] << 1 | !!parts[2] << 2 : fresh & 1 | fresh >> 63 << 2;
-        touched |= across << (lane == 0 ? 0 : lane < 31 ? 3 : 6);
-        UNROLL for (int j = 0; j < 3; j++) write_wet(a, image, column + j - 1, y + i, parts[j]);
-    }
-    return __reduce_or_sync(~0u, touched);
+    stack(edges), stack(wet);
+    UNROLL for (int i = 0; i < 8; i++) fresh[i] = ~wet[i];
+    while (spread<true>(edges, wet) && spread<false>(edges, wet)) continue;
+    u64 any = 0;
+    UNROLL for (int i = 0; i < 8; i++) any |= fresh[i] &= wet[i];
+    write_wet(a, image, left, top, fresh, gains);
+
+    // Water that has reached the rim goes on in the tile that has those pixels inside.
+    const u64 side = lane == 0 ? fresh[0] : lane == 31 ? fresh[7] : 0;
+    const u32 beside = side & 1 | (side != 0) << 3 | side >> 63 << 6;
+    return __reduce_or_sync(~0u, (any & 1) << 1 | any >> 63 << 7 | beside << (lane ? 2 : 0));
 }
 
-// Takes the first tile out of a set, or returns one that is none.
-INLINE u32 take(u32 *set) {
-    u32 first = TILES;
-    __syncwarp();
-    for (u32 i = threadIdx.x % 32; i < WORDS; i += 32)
-        if (set[i]) first = min(first, i * 32 + __ffs(set[i]) - 1);
-    first = __reduce_min_sync(~0u, first);
-    if (first < TILES && threadIdx.x % 32 == first / 32 % 32) set[first / 32] ^= 1 << first % 32;
-    __syncwarp();
-    return first;
-}
-
-KERNEL(THREADS)(const __grid_constant__ Arguments a) {
-    __shared__ u32 sets[THREADS / 32][WORDS];
-    const u32 lane = threadIdx.x % 32, warp = blockIdx.x * (THREADS / 32) + threadIdx.x / 32;
-    u32 *const waiting = sets[threadIdx.x / 32];
-    for (u32 i = lane; i < WORDS; i += 32) waiting[i] = 0;
-    __syncwarp();
+// In a round, each warp floods a tile. Those that the water reaches wait in a queue, once each.
+KERNEL(THREADS, 1)(const __grid_constant__ Arguments a) {
+    __shared__ u16 queue[TILES];
+    __shared__ u32 end, is_queued[WORDS];
+    __shared__ Gains gains[WARPS];
+    const u32 lane = threadIdx.x % 32, warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    for (u32 i = threadIdx.x; i < WORDS; i += THREADS) is_queued[i] = 0;
+    if (threadIdx.x == 0) end = 0;
+    u32 tile = warp < SHARE ? blockIdx.x % BLOCKS_OF_PICTURE * SHARE + warp : TILES;
+    __syncthreads();
     follow_previous();
-    if (warp >= IMAGES * TILES) return;
 
-    bool is_first = true;
-    for (u32 tile = warp % TILES; tile < TILES; tile = take(waiting), is_first = false) {
-        const u32 other = tile + (lane % 3 - 1) * DOWN + lane / 3 - 1;
-        if (flood(a, warp / TILES, tile, is_first) >> lane & 1)
-            atomicOr(waiting + other / 32, 1 << other % 32);
+    for (u32 start = 0;;) {
+        const u32 reached =
+            tile < TILES ? flood(a, blockIdx.x / BLOCKS_OF_PICTURE, tile, gains[warp]) : 0;
+        const u32 other = tile + (lane % 3 - 1) * TILES_DOWN + lane / 3 - 1, bit = 1 << other % 32;
+        if (reached >> lane & 1 && !(atomicOr(is_queued + other / 32, bit) & bit))
+            queue[atomicAdd(&end, 1) % TILES] = other;
+        __syncthreads();
+
+        const u32 count = min(end - start, WARPS);
+        if (!count) return;
+        tile = warp < count ? queue[(start + warp) % TILES] : TILES;
+        if (lane == 0 && tile < TILES) atomicXor(is_queued + tile / 32, 1 << tile % 32);
+        start += count;
+        __syncthreads();
     }
 }

@@ -1,9 +1,13 @@
 // What Canny's two kernels share. For IMAGES pictures, the workspace says which pixels are on an
 // edge at all, and which of those are wet: known to be joined to a strong one.
 
-constexpr Index COLUMNS = (WIDTH + 31) / 32, PITCH = (HEIGHT + ROWS - 1) / ROWS * ROWS;
+// A bit for each pixel of an 8x8 cell. A byte is a column, with its top pixel in bit 0.
+struct alignas(16) Cell {
+    u64 edges, wet;
+};
 
-// Of 32 pixels in a row. For each eight come a byte of those on an edge, and one of the wet.
-INLINE u64 *marks_at(const Arguments &a, Index image, Index column, Index y) {
-    return (u64 *)a.workspace + ((image * COLUMNS + column) * PITCH + y);
+constexpr u32 CELLS_ACROSS = (WIDTH + 7) / 8, CELLS_DOWN = (HEIGHT + 7) / 8;
+
+INLINE Cell *cell_at(const Arguments &a, Index image, u32 across, u32 down) {
+    return (Cell *)a.workspace + ((image * CELLS_DOWN + down) * CELLS_ACROSS + across);
 }
