@@ -228,10 +228,28 @@ static lamna_value join_filters(lamna_graph *g, const lamna_node *first, const l
     return joins ? lamna_graph_add(g, &node) : 0;
 }
 
+// Bands are just tall enough for all to run at once, within limits.
+lamna_canny_cut lamna_canny_cut_of(lamna_shape x, const lamna_target *target) {
+    enum { CELL = 8, BAND_WIDTH = 240, TALLEST_BAND = 32, TILE_ACROSS = 31, TILE_DOWN = 7 };
+    const int64_t height = x.dims[1], across = lamna_ceil_div(x.dims[2], BAND_WIDTH);
+    const int64_t at_once = (int64_t)target->processors * LAMNA_CANNY_WARPS / (x.dims[0] * across);
+    const int64_t even = lamna_ceil_div(height, LAMNA_MAX(at_once, 1));
+    const int64_t rows = LAMNA_MIN(LAMNA_MAX(even, CELL), TALLEST_BAND);
+
+    lamna_canny_cut cut = {rows, across, lamna_ceil_div(height, rows),
+                           lamna_ceil_div(x.dims[2], CELL)};
+    cut.cells_down =
+        height / rows * lamna_ceil_div(rows, CELL) + lamna_ceil_div(height % rows, CELL);
+    cut.tiles = (cut.cells_across / TILE_ACROSS + 1) * (cut.cells_down / TILE_DOWN + 1);
+    return cut;
+}
+
 static bool takes_canny(const lamna_target *target, lamna_shape edges) {
-    return target->has_canny ||
-           (target->fuses_pictures && lamna_canny_tiles(edges) <= LAMNA_CANNY_MOST_TILES &&
-            lamna_canny_workspace(edges) <= target->workspace_bytes);
+    enum { CELL_BYTES = 16, MOST_TILES = 1 << 13 }; // which a block can queue in shared memory
+    if (target->has_canny || !target->fuses_pictures) return target->has_canny;
+    const lamna_canny_cut cut = lamna_canny_cut_of(edges, target);
+    const int64_t cells = edges.dims[0] * cut.cells_down * cut.cells_across;
+    return cut.tiles <= MOST_TILES && (size_t)cells * CELL_BYTES <= target->workspace_bytes;
 }
 
 static lamna_value join(lamna_rewrite *r, lamna_value old, const lamna_node *node) {

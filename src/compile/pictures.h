@@ -4,6 +4,7 @@
 #pragma once
 
 #include "graph/picture.h"
+#include "target/target.h"
 
 // A resample is two filters of bytes, one along each axis, of which the one along `axis` is first.
 // Each is written as a matrix of whole numbers that is 0 but for a band. Its outputs, which are
@@ -40,19 +41,15 @@ typedef struct {
 lamna_resample_room lamna_resample_room_of(const lamna_attributes *attributes,
                                            const int64_t strips[2], int64_t steps_down);
 
-// Canny marks its edges in square cells, and follows the weak ones through tiles of those, which
-// start 31 cells apart across and 7 down. A block can queue all of a picture's in shared memory.
-enum { LAMNA_CANNY_CELL = 8, LAMNA_CANNY_MOST_TILES = 1 << 13 };
+// Canny thins edges in bands, a warp to each, and marks them in cells of 8x8 pixels. It follows the
+// weak ones through tiles of those. Both kernels have up to LAMNA_CANNY_WARPS to a processor.
+enum { LAMNA_CANNY_WARPS = 12 };
 
-static inline int64_t lamna_canny_cells(lamna_shape x, int axis) {
-    return lamna_ceil_div(x.dims[axis], LAMNA_CANNY_CELL);
-}
+typedef struct {
+    int64_t band;                     // its rows
+    int64_t bands_across, bands_down; // these and the rest are of one picture
+    int64_t cells_across, cells_down;
+    int64_t tiles;
+} lamna_canny_cut;
 
-static inline int64_t lamna_canny_tiles(lamna_shape x) {
-    return (lamna_canny_cells(x, 2) / 31 + 1) * (lamna_canny_cells(x, 1) / 7 + 1);
-}
-
-// Two bits for each pixel.
-static inline size_t lamna_canny_workspace(lamna_shape x) {
-    return (size_t)(x.dims[0] * lamna_canny_cells(x, 1) * lamna_canny_cells(x, 2) * 16);
-}
+lamna_canny_cut lamna_canny_cut_of(lamna_shape x, const lamna_target *target);

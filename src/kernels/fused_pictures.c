@@ -53,58 +53,40 @@ void lamna_print_resample(const lamna_dispatch *dispatch, const lamna_target *ta
     kernel->shared_bytes = (uint32_t)room.bytes;
 }
 
-// Both kernels have one block for each processor where they can. Smaller blocks would crowd onto
-// those that are free first.
-enum { CANNY_WARPS = 12 };
-
-static void begin_canny(const lamna_dispatch *dispatch, const char *name, int64_t warps,
-                        lamna_kernel *kernel) {
+static void begin_canny(const lamna_dispatch *dispatch, const lamna_canny_cut *cut,
+                        const char *name, int64_t warps, lamna_kernel *kernel) {
     const int64_t *dims = dispatch->operands[0].layout.shape.dims;
     lamna_source_begin(kernel, name, 32 * warps, LAMNA_U8, dispatch);
     LAMNA_DEFINE(kernel, {"IMAGES", dims[0]}, {"HEIGHT", dims[1]}, {"WIDTH", dims[2]},
-                 {"DEPTH", dims[3]});
+                 {"BAND", cut->band}, {"CELLS_ACROSS", cut->cells_across},
+                 {"CELLS_DOWN", cut->cells_down});
     lamna_source_index(kernel, dispatch);
     lamna_source_add(kernel, lamna_cuda_prelude);
     lamna_source_add(kernel, lamna_cuda_canny_marks);
 }
 
-static void print_thinning(const lamna_dispatch *dispatch, int64_t processors,
-                           lamna_kernel *kernel) {
-    enum { WARP_CELLS = 30, TALLEST_BAND = 4 };
-    const lamna_operand *x = &dispatch->operands[0];
-    const int64_t *dims = x->layout.shape.dims, down = lamna_canny_cells(x->layout.shape, 1);
-    const int64_t across = lamna_ceil_div(lamna_canny_cells(x->layout.shape, 2), WARP_CELLS);
-    const int64_t even = lamna_ceil_div(dims[0] * down * across, processors * CANNY_WARPS);
-    const int64_t band = LAMNA_MIN(even, TALLEST_BAND), bands = lamna_ceil_div(down, band);
-    const int64_t all = dims[0] * bands * across;
-    const int64_t warps =
-        LAMNA_MIN(lamna_round_up(lamna_ceil_div(all, processors), 4), CANNY_WARPS);
-
-    begin_canny(dispatch, "canny", warps, kernel);
-    LAMNA_DEFINE(
-        kernel, {"BAND", band * LAMNA_CANNY_CELL}, {"BANDS", bands}, {"ACROSS", across},
-        {"ALIGNED", (dims[2] | x->layout.offset | dispatch->result.layout.offset) % 8 == 0},
-        {"LOW", dispatch->attributes.thresholds[0]}, {"HIGH", dispatch->attributes.thresholds[1]});
-    lamna_source_add(kernel, lamna_cuda_canny_rows);
-    lamna_source_add(kernel, lamna_cuda_canny);
-    kernel->grid[0] = (uint32_t)lamna_ceil_div(all, warps);
-}
-
-// A block starts on its SHARE of a picture's tiles.
-static void print_hysteresis(const lamna_dispatch *dispatch, int64_t processors,
-                             lamna_kernel *kernel) {
-    const lamna_shape x = dispatch->operands[0].layout.shape;
-    const int64_t tiles = lamna_canny_tiles(x);
-    const int64_t share = LAMNA_MIN(lamna_ceil_div(x.dims[0] * tiles, processors), CANNY_WARPS);
-
-    begin_canny(dispatch, "canny_flood", CANNY_WARPS, kernel);
-    LAMNA_DEFINE(kernel, {"SHARE", share});
-    lamna_source_add(kernel, lamna_cuda_canny_flood);
-    kernel->grid[0] = (uint32_t)(x.dims[0] * lamna_ceil_div(tiles, share));
-}
-
+// A processor gets one block where it can. Smaller ones would crowd onto those that are free first.
 void lamna_print_canny(const lamna_dispatch *dispatch, const lamna_target *target,
                        lamna_kernel kernels[2]) {
-    print_thinning(dispatch, target->processors, &kernels[0]);
-    print_hysteresis(dispatch, target->processors, &kernels[1]);
+    const lamna_operand *x = &dispatch->operands[0];
+    const lamna_canny_cut cut = lamna_canny_cut_of(x->layout.shape, target);
+    const int64_t *dims = x->layout.shape.dims, bands = dims[0] * cut.bands_down * cut.bands_across;
+    const int64_t warps = LAMNA_MIN(lamna_ceil_div(bands, target->processors), LAMNA_CANNY_WARPS);
+    const int64_t share =
+        LAMNA_MIN(lamna_ceil_div(dims[0] * cut.tiles, target->processors), LAMNA_CANNY_WARPS);
+
+    lamna_kernel *thin = &kernels[0], *flood = &kernels[1];
+    begin_canny(dispatch, &cut, "canny", warps, thin);
+    LAMNA_DEFINE(
+        thin, {"DEPTH", dims[3]}, {"BANDS", cut.bands_down}, {"ACROSS", cut.bands_across},
+        {"ALIGNED", (dims[2] | x->layout.offset | dispatch->result.layout.offset) % 8 == 0},
+        {"LOW", dispatch->attributes.thresholds[0]}, {"HIGH", dispatch->attributes.thresholds[1]});
+    lamna_source_add(thin, lamna_cuda_canny_rows);
+    lamna_source_add(thin, lamna_cuda_canny);
+    thin->grid[0] = (uint32_t)lamna_ceil_div(bands, warps);
+
+    begin_canny(dispatch, &cut, "canny_flood", LAMNA_CANNY_WARPS, flood);
+    LAMNA_DEFINE(flood, {"SHARE", share});
+    lamna_source_add(flood, lamna_cuda_canny_flood);
+    flood->grid[0] = (uint32_t)(dims[0] * lamna_ceil_div(cut.tiles, share));
 }

@@ -325,6 +325,22 @@ def test_a_gpu_finds_the_cpus_edges(gpu):
             assert_same(there("canny", x, low=low, high=high), here("canny", x, low=low, high=high))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "shape", [(1, 2160, 3840, 4), (1, 1501, 2403, 2), (1, 3001, 1000, 3), (9, 1200, 1600, 1)]
+)
+def test_a_gpu_follows_long_weak_edges_as_opencv_does(gpu, shape):
+    """Each shape is cut into bands of another height, and the weak edges cross many tiles."""
+    import cv2
+
+    count, height, width, depth = shape
+    x = np.tile(spiral(height, width), (count, 1, 1, depth))
+    want = cv2.Canny(x[0], 20, 300)
+    assert want.mean() > 100 * cv2.Canny(x[0], 300, 300).mean() > 0
+    with session(gpu) as run:
+        assert_same(run("canny", x, low=20, high=300), np.tile(want[..., None], (count, 1, 1, 1)))
+
+
 FRAME = (1, 2160, 3840, 3)
 TURN = F([[[0.985, -0.174, 217], [0.174, 0.985, -317]]])
 WHOLE_FRAMES = {

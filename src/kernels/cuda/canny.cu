@@ -1,7 +1,7 @@
 // Canny's edges, as image/canny.c defines them, up to the hysteresis: writes the strong ones, and
 // marks them all for canny_flood.cu.
 
-// Two f16 in a word: pixels i and i + 4 of a lane's eight. No number here exceeds 2040, and up to
+// Two f16 in a word: pixels i and i + 4 of a lane's eight. No sum here exceeds 1020, and up to
 // 2048 the bits of a whole number are the f16 of that number times 2^-24. So all sums are exact.
 typedef u32 Pair;
 
@@ -42,7 +42,8 @@ INLINE Pair choose(Pair mask, Pair then, Pair otherwise) {
     return mask;
 }
 
-// As f16: 1, 2^15, and that times the root of 2 in two parts, of which the first is negative.
+// As f16: 1, 2^15, which also exceeds any norm, and that times the root of 2 in two parts, of
+// which the first is negated.
 constexpr u32 ONE = 0x3C00, SCALE = 0x7800, COARSE_PART = 0xF9A8, FINE_PART = 0x44F3;
 
 // Item i is of pair i's pixels and those to their left: in one row, or as 2x2 boxes in two.
@@ -102,7 +103,7 @@ INLINE Gradients sobel(const Sums &above, const Sums &below, int x, int y) {
         }
         const u32 first = x + (ALIGNED ? 0 : i), second = x + (ALIGNED ? 0 : i + 4);
         const Pair inside = (first < WIDTH) * ONE | (second < WIDTH) * ONE << 16;
-        g.heights[i + 1] = excess(best, (u32)y < HEIGHT ? inside : 0, LOW / 2);
+        g.heights[i + 1] = excess(best, inside, (u32)y < HEIGHT ? LOW / 2 : SCALE);
     }
     g.heights[0] = __byte_perm(__shfl_up_sync(~0u, g.heights[4], 1), g.heights[4], 0x5432);
     g.heights[5] = __byte_perm(g.heights[1], __shfl_down_sync(~0u, g.heights[1], 1), 0x5432);
@@ -150,8 +151,8 @@ KERNEL(THREADS, 1)(const __grid_constant__ Arguments a) {
     // The reduction tells the compiler that all lanes have the same.
     const u32 warp = blockIdx.x * (THREADS / 32) + __reduce_or_sync(~0u, threadIdx.x / 32);
     const Index image = warp / ACROSS / BANDS;
-    const int left = warp % ACROSS * 240 - 8, x = left + lane * 8,
-              top = warp / ACROSS % BANDS * BAND;
+    const int top = warp / ACROSS % BANDS * BAND, left = warp % ACROSS * 240 - 8;
+    const int x = left + lane * 8;
     if (image >= IMAGES) return;
     Reader reader(rings[threadIdx.x / 32],
                   (const u8 *)a.operands[0] + image * HEIGHT * WIDTH * DEPTH, left, top);
@@ -170,20 +171,24 @@ KERNEL(THREADS, 1)(const __grid_constant__ Arguments a) {
 
     const bool writes = lane - 1 < 30 & x < WIDTH;
     u8 *to = (u8 *)a.result + (image * HEIGHT + top) * WIDTH + x;
-#pragma unroll 1
-    for (int y = top; y < min(top + BAND, HEIGHT); y += 8) {
+    Cell *cells = cell_at(a, image, x / 8, top / BAND * BAND_CELLS);
+#pragma unroll(ALIGNED ? BAND_CELLS : 1)
+    for (int c = 0; c < BAND_CELLS; c++) {
+        const int y = top + 8 * c, shown = writes ? HEIGHT - y : 0;
         Cell cell = {};
         UNROLL for (int i = 0; i < 8; i++, to += WIDTH) {
             advance(y + i, 4 + i);
             const Cell row = thin(above.heights, here, below.heights);
-            const u64 bits = 0x0101010101010101 << i;
+            const bool is_last = c == BAND_CELLS - 1 && i == LAST_ROWS - 1;
+            const u64 bits = 0x0101010101010101 * (u8)((is_last ? 255 : 1) << i);
             cell = {cell.edges | row.edges & bits, cell.wet | row.wet & bits};
 
-            const bool shows = writes & (HEIGHT % 8 == 0 || y + i < HEIGHT);
-            if (ALIGNED & shows) *(u64 *)to = row.wet;
-            UNROLL for (int j = 0; !ALIGNED && j < 8; j++) if (shows & x + j < WIDTH) to[j] =
-                row.wet >> 8 * j;
+            if (ALIGNED & i < shown) *(u64 *)to = row.wet;
+            UNROLL for (int j = 0; !ALIGNED && j < 8; j++) {
+                if (i < shown & x + j < WIDTH) to[j] = row.wet >> 8 * j;
+            }
+            if (is_last) break;
         }
-        if (writes) *cell_at(a, image, x / 8u, y / 8u) = cell;
+        if (shown > 0) cells[c * CELLS_ACROSS] = cell;
     }
 }

@@ -6,8 +6,8 @@
 // A warp's tile is 32 cells across and 8 down. Neighbours overlap by one, or an edge that wavers
 // along their border would cost a visit for each time that it crosses. The outer ones likewise
 // reach past the picture, so no water comes to their outer rims.
-constexpr u32 TILES_ACROSS = CELLS_ACROSS / 31 + 1, TILES_DOWN = CELLS_DOWN / 7 + 1;
-constexpr u32 TILES = TILES_ACROSS * TILES_DOWN, WORDS = (TILES + 31) / 32; // of one picture
+constexpr u32 TILES_DOWN = CELLS_DOWN / 7 + 1, TILES = (CELLS_ACROSS / 31 + 1) * TILES_DOWN;
+constexpr u32 WORDS = (TILES + 31) / 32;
 constexpr u32 WARPS = THREADS / 32, BLOCKS_OF_PICTURE = (TILES + SHARE - 1) / SHARE;
 
 // A lane's eight columns of 64 pixels, and the first of the next lane's.
@@ -38,13 +38,12 @@ INLINE void hand_on(const Columns &edges, Columns &wet) {
 
 // In two columns, any pixels of neighbouring rows touch. So water fills a whole run of rows that
 // have a pixel in either, as the carry of a sum does.
-template <bool RIGHTWARDS> INLINE void pour(const Columns &edges, Columns &wet) {
-    UNROLL for (int step = 0; step < 8; step++) {
-        const int i = RIGHTWARDS ? step : 8 - step, next = RIGHTWARDS ? i + 1 : i - 1;
-        const u64 runs = edges[i] | edges[next], springs = wet[i] | wet[next];
+INLINE void pour(const Columns &edges, Columns &wet) {
+    UNROLL for (int i = 0; i < 8; i++) {
+        const u64 runs = edges[i] | edges[i + 1], springs = wet[i] | wet[i + 1];
         const u64 down = runs + springs, up = __brevll(__brevll(runs) + __brevll(springs));
         const u64 filled = runs & ~(down & up) | springs;
-        wet[i] = filled & edges[i], wet[next] = filled & edges[next];
+        wet[i] = filled & edges[i], wet[i + 1] = filled & edges[i + 1];
     }
     hand_on(edges, wet);
 }
@@ -70,19 +69,18 @@ INLINE bool can_spread(const Columns &edges, const Columns &wet) {
     return __any_sync(~0u, next != 0);
 }
 
-// Pouring is quick along steep edges, and seeping along flat ones. Returns false once all is wet.
-template <bool RIGHTWARDS> INLINE bool spread(const Columns &edges, Columns &wet) {
-    pour<RIGHTWARDS>(edges, wet);
-    if (!can_spread(edges, wet)) return false;
+// Pouring is quick along steep edges, and seeping along flat ones.
+INLINE void spread(const Columns &edges, Columns &wet) {
+    while (pour(edges, wet), can_spread(edges, wet)) {
 #pragma unroll 1
-    for (int i = 0; i < 2; i++) seep(edges, wet);
-    return true;
+        for (int i = 0; i < 2; i++) seep(edges, wet);
+    }
 }
 
-// The columns of a tile that have new water. The last place takes those that have none.
+// The columns of a tile that have new water. A lane drops the others at the end, without a branch.
 struct Gains {
-    u64 rows[257];
-    u8 columns[257];
+    u64 rows[256 + 32];
+    u8 columns[256 + 32];
 };
 
 // Lanes share this work evenly, a column of a cell each.
@@ -92,19 +90,20 @@ INLINE void write_wet(const Arguments &a, Index image, u32 left, u32 top, const 
     u32 count = 0;
     UNROLL for (int i = 0; i < 8; i++) {
         const u32 lanes = __ballot_sync(~0u, fresh[i] != 0);
-        const u32 place = fresh[i] ? count + __popc(lanes & (1u << lane) - 1) : 256;
+        const u32 place = fresh[i] ? count + __popc(lanes & (1u << lane) - 1) : 256 + lane;
         gains.rows[place] = fresh[i], gains.columns[place] = lane * 8 + i;
         count += __popc(lanes);
     }
+    const u32 down = top + lane % 8, y = down / BAND_CELLS * BAND + down % BAND_CELLS * 8;
+    const u32 real = (down + 1) % BAND_CELLS ? 255 : (1 << LAST_ROWS) - 1;
     __syncwarp();
 #pragma unroll 1
     for (u32 i = lane; i < count * 8; i += 32) {
         const u32 bits = ((const u8 *)gains.rows)[i], x = left * 8 + gains.columns[i / 8];
-        const u32 down = top + lane % 8;
         if (!bits) continue;
         atomicOr(&cell_at(a, image, x / 8, down)->wet, (u64)bits << x % 8 * 8);
-        u8 *to = (u8 *)a.result + ((image * HEIGHT + down * 8) * WIDTH + x);
-        UNROLL for (int y = 0; y < 8; y++) if (bits >> y & 1) to[y * (Index)WIDTH] = 255;
+        u8 *to = (u8 *)a.result + ((image * HEIGHT + y) * WIDTH + x);
+        UNROLL for (int j = 0; j < 8; j++) if ((bits & real) >> j & 1) to[j * (Index)WIDTH] = 255;
     }
 }
 
@@ -129,7 +128,7 @@ INLINE u32 flood(const Arguments &a, Index image, u32 tile, Gains &gains) {
 
     stack(edges), stack(wet);
     UNROLL for (int i = 0; i < 8; i++) fresh[i] = ~wet[i];
-    while (spread<true>(edges, wet) && spread<false>(edges, wet)) continue;
+    spread(edges, wet);
     u64 any = 0;
     UNROLL for (int i = 0; i < 8; i++) any |= fresh[i] &= wet[i];
     write_wet(a, image, left, top, fresh, gains);

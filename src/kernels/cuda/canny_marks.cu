@@ -6,7 +6,8 @@ struct alignas(16) Cell {
     u64 edges, wet;
 };
 
-constexpr u32 CELLS_ACROSS = (WIDTH + 7) / 8, CELLS_DOWN = (HEIGHT + 7) / 8;
+// Each BAND of rows starts a cell. Its last row repeats to fill one, which joins and parts nothing.
+constexpr u32 BAND_CELLS = (BAND + 7) / 8, LAST_ROWS = (BAND - 1) % 8 + 1;
 
 INLINE Cell *cell_at(const Arguments &a, Index image, u32 across, u32 down) {
     return (Cell *)a.workspace + ((image * CELLS_DOWN + down) * CELLS_ACROSS + across);

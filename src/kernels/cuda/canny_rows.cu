@@ -13,11 +13,13 @@ struct Reader {
     Ring &ring;
     int x, first;  // the lane's first pixel, and the first u64 that it copies
     int y, last;   // the next row to send for, and the last that is wanted
+    u32 place;     // of that u64 in the first slot
     const u8 *row; // that next one, at that u64
 
     // Asks the second cache for a start, which is safe while the kernel before still writes there.
     Reader(Ring &ring, const u8 *picture, int left, int top) : ring(ring) {
         x = left + threadIdx.x % 32 * 8, first = ALIGNED ? left / 8 * DEPTH + threadIdx.x % 32 : 0;
+        place = shared_address(&ring[0][threadIdx.x % 32]);
         y = top - 2, last = min(top + BAND + 1, HEIGHT - 1);
         row = picture + (Index)max(y, 0) * PITCH + first * 8;
         UNROLL for (int i = 0; i < SLOTS; i++) {
@@ -33,7 +35,7 @@ struct Reader {
 
     INLINE void send(int turn) {
         UNROLL for (int i = 0; i < 32 * DEPTH; i += 32) {
-            const u32 to = shared_address(&ring[turn % SLOTS][threadIdx.x % 32 + i]);
+            const u32 to = place + turn % SLOTS * sizeof ring[0] + 8 * i;
             const u8 *from = row + 8 * i;
             if ((u32)(first + i) >= PITCH / 8) continue;
             asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(to), "l"(from)
