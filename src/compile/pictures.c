@@ -240,7 +240,8 @@ lamna_canny_cut lamna_canny_cut_of(lamna_shape x, const lamna_target *target) {
                            lamna_ceil_div(x.dims[2], CELL)};
     cut.cells_down =
         height / rows * lamna_ceil_div(rows, CELL) + lamna_ceil_div(height % rows, CELL);
-    cut.tiles = (cut.cells_across / TILE_ACROSS + 1) * (cut.cells_down / TILE_DOWN + 1);
+    cut.tiles_across = cut.cells_across / TILE_ACROSS + 1;
+    cut.tiles_down = cut.cells_down / TILE_DOWN + 1;
     return cut;
 }
 
@@ -249,7 +250,8 @@ static bool takes_canny(const lamna_target *target, lamna_shape edges) {
     if (target->has_canny || !target->fuses_pictures) return target->has_canny;
     const lamna_canny_cut cut = lamna_canny_cut_of(edges, target);
     const int64_t cells = edges.dims[0] * cut.cells_down * cut.cells_across;
-    return cut.tiles <= MOST_TILES && (size_t)cells * CELL_BYTES <= target->workspace_bytes;
+    return cut.tiles_across * cut.tiles_down <= MOST_TILES &&
+           (size_t)cells * CELL_BYTES <= target->workspace_bytes;
 }
 
 static lamna_value join(lamna_rewrite *r, lamna_value old, const lamna_node *node) {

@@ -49,7 +49,7 @@ typedef struct {
     int64_t band;                     // its rows
     int64_t bands_across, bands_down; // these and the rest are of one picture
     int64_t cells_across, cells_down;
-    int64_t tiles;
+    int64_t tiles_across, tiles_down;
 } lamna_canny_cut;
 
 lamna_canny_cut lamna_canny_cut_of(lamna_shape x, const lamna_target *target);

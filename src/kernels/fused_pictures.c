@@ -72,8 +72,9 @@ void lamna_print_canny(const lamna_dispatch *dispatch, const lamna_target *targe
     const lamna_canny_cut cut = lamna_canny_cut_of(x->layout.shape, target);
     const int64_t *dims = x->layout.shape.dims, bands = dims[0] * cut.bands_down * cut.bands_across;
     const int64_t warps = LAMNA_MIN(lamna_ceil_div(bands, target->processors), LAMNA_CANNY_WARPS);
+    const int64_t tiles = cut.tiles_across * cut.tiles_down;
     const int64_t share =
-        LAMNA_MIN(lamna_ceil_div(dims[0] * cut.tiles, target->processors), LAMNA_CANNY_WARPS);
+        LAMNA_MIN(lamna_ceil_div(dims[0] * tiles, target->processors), LAMNA_CANNY_WARPS);
 
     lamna_kernel *thin = &kernels[0], *flood = &kernels[1];
     begin_canny(dispatch, &cut, "canny", warps, thin);
@@ -86,7 +87,8 @@ void lamna_print_canny(const lamna_dispatch *dispatch, const lamna_target *targe
     thin->grid[0] = (uint32_t)lamna_ceil_div(bands, warps);
 
     begin_canny(dispatch, &cut, "canny_flood", LAMNA_CANNY_WARPS, flood);
-    LAMNA_DEFINE(flood, {"SHARE", share});
+    LAMNA_DEFINE(flood, {"TILES_ACROSS", cut.tiles_across}, {"TILES_DOWN", cut.tiles_down},
+                 {"SHARE", share});
     lamna_source_add(flood, lamna_cuda_canny_flood);
-    flood->grid[0] = (uint32_t)(dims[0] * lamna_ceil_div(cut.tiles, share));
+    flood->grid[0] = (uint32_t)(dims[0] * lamna_ceil_div(tiles, share));
 }

@@ -6,8 +6,7 @@
 // A warp's tile is 32 cells across and 8 down. Neighbours overlap by one, or an edge that wavers
 // along their border would cost a visit for each time that it crosses. The outer ones likewise
 // reach past the picture, so no water comes to their outer rims.
-constexpr u32 TILES_DOWN = CELLS_DOWN / 7 + 1, TILES = (CELLS_ACROSS / 31 + 1) * TILES_DOWN;
-constexpr u32 WORDS = (TILES + 31) / 32;
+constexpr u32 TILES = TILES_ACROSS * TILES_DOWN, WORDS = (TILES + 31) / 32; // of one picture
 constexpr u32 WARPS = THREADS / 32, BLOCKS_OF_PICTURE = (TILES + SHARE - 1) / SHARE;
 
 // A lane's eight columns of 64 pixels, and the first of the next lane's.

@@ -41,7 +41,7 @@ struct Reader {
             asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(to), "l"(from)
                          : "memory");
         }
-        asm volatile("cp.async.commit_group;" ::: "memory");
+        close_copies();
         step();
     }
 
@@ -60,7 +60,7 @@ struct Reader {
             step();
             return p;
         }
-        asm volatile("cp.async.wait_group %0;" ::"n"(SLOTS - 2) : "memory");
+        AWAIT_COPIES(SLOTS - 2);
         __syncwarp();
         UNROLL for (int i = 0; i < DEPTH; i++) {
             const u64 words = ring[turn % SLOTS][threadIdx.x % 32 * DEPTH + i];

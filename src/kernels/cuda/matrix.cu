@@ -73,10 +73,3 @@ INLINE void copy_unit(int unit, u64 address, bool wanted) {
                  "l"(address), "r"(wanted ? 16 : 0)
                  : "memory");
 }
-
-INLINE void close_copies() {
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-// Until no more than that many closed groups are under way.
-#define AWAIT_COPIES(groups) asm volatile("cp.async.wait_group %0;" ::"n"(groups) : "memory")

@@ -50,6 +50,14 @@ INLINE u32 shared_address(const void *pointer) {
     return (u32)__cvta_generic_to_shared(pointer);
 }
 
+// From Ampere on, ends a group of the copies into shared memory that a thread has started.
+INLINE void close_copies() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Until no more than that many closed groups are under way.
+#define AWAIT_COPIES(groups) asm volatile("cp.async.wait_group %0;" ::"n"(groups) : "memory")
+
 // Numbers.
 
 INLINE float widen(f32 x) {
